@@ -80,7 +80,8 @@ def cargo(*arguments: str) -> str:
 
 def shipped_crates() -> list[Crate]:
     # `cargo metadata` alone would also list the crates that only a test's features turn on.
-    tree = cargo("tree", "--edges=normal,no-proc-macro", "--target=all", "--prefix=none", "--color=never")
+    edges = "--edges=normal,no-proc-macro"
+    tree = cargo("tree", "--workspace", edges, "--target=all", "--prefix=none", "--color=never")
     shipped = {tuple(line.split()[:2]) for line in tree.splitlines()}
     return [
         Crate(

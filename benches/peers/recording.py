@@ -1,12 +1,14 @@
 """Programs under `record`, against the same programs alone."""
 
+import subprocess
 import time
 from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 from lockstep import Contestant, in_lockstep
-from measure import Command, Cost, Setup, cost, in_turns, own_time, row, sizes
+from measure import PROGRAMS, Command, Cost, Setup, cost, in_turns, own_time, row, sizes
 from models import PROMPT, parse, save_sentences
 from terminal import opened
 
@@ -37,10 +39,10 @@ def compare(setup: Setup, what: str, calls: int, program: Command) -> None:
 def measure(setup: Setup) -> None:
     for count in (200, 2000):
         program = setup.program("generate_optimum", setup.folder / "smol", PROMPT, count)
-        compare(setup, f"SmolLM2, {count} tokens", count, program)
-    # Its cache is made by `GroupQueryAttention`, so the outputs are compared as well as the inputs.
+        compare(setup, f"SmolLM2 in Optimum, {count} tokens", count, program)
+    generating(setup)
     fused = setup.program("decode", setup.folder / "smol-fp32/model.onnx", 2000)
-    compare(setup, "SmolLM2 with fused attention, 2000 tokens", 2000, fused)
+    compare(setup, "SmolLM2 in a Python loop with fused attention, 2000 tokens", 2000, fused)
     save_sentences(setup.folder / "minilm", "sentences.npz")
     model = setup.folder / "minilm/onnx/model.onnx"
     compare(setup, "MiniLM, 200 batches", 200, setup.program("call", model, "sentences.npz", 200))
@@ -48,19 +50,35 @@ def measure(setup: Setup) -> None:
     large_record(setup)
 
 
+def generating(setup: Setup) -> None:
+    """onnxruntime-genai writes its cache in place. The int4 model is the faster, so the recorder weighs the more."""
+    record_sizes = []
+    for count in (200, 2000):
+        program = setup.program("generate_genai", setup.folder / "smol-int4", PROMPT, count, environment="genai")
+        compare(setup, f"SmolLM2 in onnxruntime-genai, {count} tokens", count, program)
+        record_sizes.append(Path("a.run").stat().st_size)
+    sizes("its record of 2000 tokens, against 200", *reversed(record_sizes))
+
+
 def tiny_calls(setup: Setup) -> None:
     onnx.save(parse("g (float[4] x) => (float[4] y) { y = Neg(x) }"), "tiny.onnx")
     np.savez("tiny.npz", x=np.ones(4, np.float32))
 
-    def calls(count: int) -> Command:
-        return setup.program("call", "tiny.onnx", "tiny.npz", count)
+    subprocess.run(["cc", "-std=gnu17", "-O2", "-g", PROGRAMS / "call.c", "-o", "call", "-ldl"], check=True)
+    library = next(Path(onnxruntime.__file__).with_name("capi").glob("libonnxruntime.so.*"))
 
     def peak(costs: list[Cost]) -> int:
         return min(each.peak_bytes for each in costs)
 
-    many, few, alone = in_turns(3, *(recorded(setup, calls(TINY_CALLS // n)) for n in (1, 100)), calls(TINY_CALLS))
-    row("a tiny call", own_time(many) / TINY_CALLS * 1e6, own_time(alone) / TINY_CALLS * 1e6, "µs")
-    sizes("peak over 100,000 calls, against 1,000", peak(many), peak(few))
+    programs: dict[str, Command] = {
+        "C": ["./call", library, "tiny.onnx"],
+        "Python": setup.program("call", "tiny.onnx", "tiny.npz"),
+    }
+    for language, program in programs.items():
+        counts = TINY_CALLS, TINY_CALLS // 100
+        many, few, alone = in_turns(3, *(recorded(setup, [*program, n]) for n in counts), [*program, TINY_CALLS])
+        row(f"a tiny call from {language}", own_time(many) / TINY_CALLS * 1e6, own_time(alone) / TINY_CALLS * 1e6, "µs")
+        sizes(f"peak over 100,000 calls from {language}, against 1,000", peak(many), peak(few))
 
 
 def large_record(setup: Setup) -> None:

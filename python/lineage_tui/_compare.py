@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import json
 import os
-import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from . import _program
-from ._spool import Limits, Session, Spool
+from ._record import Recording
+from ._recorder import Recorder, Session
 from ._torch_values import arrays, by_parameter, copied
+from ._values import Held, describe
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,11 @@ class Comparison:
         return f"{self.headline}; `lineage-tui {self.path}` shows each"
 
 
-def _hook(spool: Spool, name: str, part: Any) -> list[Any]:
+def _hook(recorder: Recorder, name: str, part: Any) -> list[Any]:
     """Gives the handles that remove the hooks."""
     import torch
 
-    session = spool.declare({"component": name})
+    session = recorder.begin_session({"module": name})
     if isinstance(part, torch.jit.ScriptModule):
         # It takes no hooks, so it counts as code of the module around it.
         return []
@@ -55,32 +56,38 @@ def _hook(spool: Spool, name: str, part: Any) -> list[Any]:
         waiting.append(arrays("", by_parameter(part, args, kwargs), with_numbers=True))
 
     def after(_: object, __: object, output: object) -> None:
-        _write_call(spool, session, part, waiting.pop(), arrays("output", output))
+        _write_call(recorder, session, part, waiting.pop(), arrays("output", output))
 
     return [part.register_forward_pre_hook(before, with_kwargs=True), part.register_forward_hook(after)]
 
 
-def _write_call(spool: Spool, session: Session, part: Any, inputs: dict[str, Any], outputs: dict[str, Any]) -> None:
+def _write_call(
+    recorder: Recorder, session: Session | None, part: Any, inputs: dict[str, Any], outputs: dict[str, Any]
+) -> None:
     """Once it has ended, so that a module comes after the modules inside it."""
-    spool.end(spool.begin(session, type(part).__name__, inputs, []), lambda: outputs)
+    held: Held = []
+    fed, given = ([(name, describe(value, held)) for name, value in ports.items()] for ports in (inputs, outputs))
+    call = session and recorder.begin_call(session, type(part).__name__, fed, held, list(outputs), [])
+    if call:
+        recorder.end_call(call, given)
 
 
-def _record(spool: Spool, module: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+def _record(recorder: Recorder, module: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
     import torch
 
-    root = spool.declare({"component": ""})
+    root = recorder.begin_session({"module": ""})
     inputs = arrays("", by_parameter(module, args, kwargs), with_caches=True, with_numbers=True)
     args, kwargs = copied(args, kwargs)
     with ExitStack() as stack:
         for name, part in module.named_modules():
-            for handle in _hook(spool, name, part) if name else []:
+            for handle in _hook(recorder, name, part) if name else []:
                 stack.callback(handle.remove)
         # The exporters never take this path, which gives zeros where the input is padded.
         stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
         torch.backends.mha.set_fastpath_enabled(False)
         with torch.no_grad():
             output = module(*args, **kwargs)
-    _write_call(spool, root, module, inputs, arrays("output", output, with_caches=True, with_numbers=True))
+    _write_call(recorder, root, module, inputs, arrays("output", output, with_caches=True, with_numbers=True))
 
 
 def _text(finding: Mapping[str, Any]) -> str:
@@ -117,10 +124,13 @@ def compare(
         raise ValueError("the module is in training mode, and an export is not; call module.eval() first")
     graph = Path(model).resolve(strict=True)
     path = graph.with_suffix(".modules.run") if save is None else Path(save).absolute()
-    with tempfile.TemporaryDirectory(prefix=".lineage-tui-", dir=path.parent) as folder:
-        with closing(Spool(folder, Limits(), follows_growth=False)) as spool:
-            _record(spool, module, args if isinstance(args, (tuple, list)) else (args,), kwargs or {})
-        written = _program.run("record", f"--from-spool={folder}", f"--write={path}", f"--export={graph}")
-    if written.returncode != 0:
-        raise RuntimeError(written.stderr.strip())
+    recording = Recording(path, f"--export={graph}")
+    try:
+        _record(recording.recorder, module, args if isinstance(args, (tuple, list)) else (args,), kwargs or {})
+    except BaseException as error:
+        recording.end(error)
+        raise
+    is_written, message = recording.end()
+    if not is_written:
+        raise RuntimeError(message.strip())
     return _comparison(json.loads(_program.run("diff", str(path), str(graph), "--json").stdout), path)

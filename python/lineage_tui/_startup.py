@@ -14,40 +14,40 @@ if TYPE_CHECKING:
     from typing import Any
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
-_SPOOL = os.path.dirname(_HERE)
+_LIBRARY = os.path.join(os.path.dirname(_HERE), "lineage-recorder.dll" if os.name == "nt" else "liblineage-recorder.so")
+_FOLDER = os.environ.get("LINEAGE_TUI_RECORDING")
 _RUNTIME = "onnxruntime.capi.onnxruntime_inference_collection"
 _PACKAGE = "_lineage_tui_recorder"
 
 
-def _leave_mark(name: str) -> None:
+def _leave_mark(folder: str, name: str) -> None:
     """For the message about a program that made no call."""
     try:
-        open(os.path.join(_SPOOL, name), "w").close()
+        open(os.path.join(folder, name), "w").close()
     except OSError:
         pass
 
 
-def _install(runtime: ModuleType) -> None:
+def _install(folder: str, runtime: ModuleType) -> None:
+    _leave_mark(folder, "runtime")
     try:
-        import json
-
         spec = importlib.util.spec_from_file_location(_PACKAGE, os.path.join(_HERE, _PACKAGE, "__init__.py"))
         assert spec is not None
         sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
-        with open(os.path.join(_SPOOL, "limits.json"), encoding="utf-8") as file:
-            limits = importlib.import_module(f"{_PACKAGE}._spool").Limits(**json.load(file))
-        importlib.import_module(f"{_PACKAGE}._hooks").Recorder(_SPOOL, limits).install(runtime)
-    except Exception as error:
-        _leave_mark(f"{os.getpid()}.stopped")
-        print(f"lineage-tui: this process is not recorded: {error!r}", file=sys.stderr)
+        recorder = importlib.import_module(f"{_PACKAGE}._recorder").Recorder(_LIBRARY, folder)
+        importlib.import_module(f"{_PACKAGE}._hooks").Hooks(recorder, []).install(runtime)
+    except Exception:
+        # As in a Python that has no `ctypes`. `record` then says that the record lacks a process.
+        _leave_mark(folder, "unrecorded")
 
 
 class _Finder:
     """Lets the other finders find ONNX Runtime, and wraps its classes once they are defined."""
 
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name == "onnxruntime_genai":
-            _leave_mark("genai")
         if name != _RUNTIME:
             return None
         others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
@@ -59,7 +59,7 @@ class _Finder:
             def execute_and_wrap(module: ModuleType) -> None:
                 execute(module)
                 if module.__name__ == _RUNTIME:
-                    _install(module)
+                    _install(self._folder, module)
 
             loader.exec_module = execute_and_wrap
         return spec
@@ -76,6 +76,7 @@ def _give_way() -> None:
         sys.modules.setdefault("sitecustomize", own)
 
 
-_leave_mark("python")
-sys.meta_path.insert(0, _Finder())
+if _FOLDER:
+    _leave_mark(_FOLDER, "python")
+    sys.meta_path.insert(0, _Finder(_FOLDER))
 _give_way()

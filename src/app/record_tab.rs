@@ -1,6 +1,6 @@
 //! The Record tab: the invocations of a recorded run, and how they stand to another's.
 
-use std::{sync::Arc, time::Duration};
+use std::{cell::OnceCell, sync::Arc, time::Duration};
 
 use super::{
     Acted, Action, Flow, Level, Link, Mark, Pane, Piece, Row, Rows, Shell, TabState, Tone,
@@ -11,28 +11,32 @@ use crate::{
         background::jobs::Job,
         diagnose::diff::{Gap, OperatorGap, Role, RunDiff},
     },
-    finding::{Checks, Conclusion, Verdict},
-    format::record::{Port, Record},
+    finding::{Checks, Conclusion, Verdict, listed},
+    format::record::{Port, Record, Session, options_of},
     tensor::{Distance, brief, compare::Measure, counted, duration},
 };
 
 /// Of the operators, of what is unchecked, and of the items of a sequence.
 const LISTED: usize = 50;
 const STRINGS_SHOWN: usize = 8;
+/// A journal has no statistics. Those of so many bytes of an invocation are worked out as it is shown.
+const MEASURED_BYTES: usize = 4 << 20;
 
 pub struct RecordTab {
     record: Arc<Record>,
+    contents: OnceCell<Vec<String>>,
     /// `None` until it has been compared.
     diff: Option<RunDiff>,
 }
 
 impl RecordTab {
     pub fn new(record: Arc<Record>) -> Self {
-        Self { record, diff: None }
+        Self { record, contents: OnceCell::new(), diff: None }
     }
 
     pub fn compared(diff: RunDiff) -> Self {
-        Self { record: diff.record.clone(), diff: Some(diff) }
+        let record = diff.record.clone();
+        Self { diff: Some(diff), ..Self::new(record) }
     }
 
     /// The ranked operators of the first invocation that differs.
@@ -107,7 +111,8 @@ impl RecordTab {
         if let Some(session) = self.record.header.sessions.get(call.session)
             && let Some(provider) = session.providers.first()
         {
-            rows.push(Row::fact("on", format!("{provider}, in {} of process {}", call.thread, session.process)));
+            let process = call.process.unwrap_or(session.process);
+            rows.push(Row::fact("on", format!("{provider}, in {} of process {process}", call.thread)));
         }
         rows.extend(call.error.iter().map(|error| Row::prose(error, Tone::Bad)));
         rows
@@ -128,6 +133,8 @@ impl RecordTab {
             rows.push(Row::of(&gap.name, Tone::Strong).then(made_by, Tone::Dim));
             rows.push(measure_row(&gap.measure));
         }
+        let mut budget = MEASURED_BYTES;
+        let mut port_row = |port, flow| port_row(port, self.record.measured(port, &mut budget), flow);
         for (role, flow, ports) in [(Role::Output, Flow::Out, outputs), (Role::Input, Flow::In, inputs)] {
             for (index, port) in ports.iter().enumerate() {
                 let mut line = port_row(port, flow);
@@ -153,19 +160,28 @@ impl RecordTab {
         let outcome = format!("{}, {}", counted(entries.len(), "invocation"), self.record.outcome());
         let is_finished = self.record.is_finished();
         rows.push(Row::prose(outcome, if is_finished { Tone::Strong } else { Tone::Warning }));
+        let failures = header
+            .sessions
+            .iter()
+            .filter_map(|session| Some((session, session.failure.as_ref()?)));
+        for (session, failure) in failures.take(LISTED) {
+            let text = format!("`{}` failed to load at {}: {}", session.component, session.site, failure.error);
+            rows.push(Row::prose(text, Tone::Bad));
+        }
         rows.push(Row::fact("tensors", if header.has_tensors { "kept" } else { "not kept" }));
         rows.extend([Row::fact("ran", &header.path), Row::fact("with", &header.program)]);
         rows.extend(header.settings.iter().map(|(key, value)| Row::fact(key, value)));
-        let sessions = header.sessions.iter().filter(|session| !session.providers.is_empty());
-        for session in sessions.take(LISTED) {
-            let options = session.options.iter().map(|(key, value)| format!("{key} {value}"));
-            let facts: Vec<_> = session.providers.iter().cloned().chain(options).collect();
-            rows.push(Row::fact(&session.component, format!("made at {}: {}", session.site, facts.join(", "))));
-        }
+        let sessions = header
+            .sessions
+            .iter()
+            .filter(|session| session.failure.is_none() && header.export.is_none());
+        rows.extend(sessions.take(LISTED).map(session_row));
         rows.extend(header.identity.iter().map(|identity| Row::fact("identity", identity)));
         for (name, graph) in &header.graphs {
             rows.push(Row::plain(name).right(format!("{:.12}", graph.sha256), Tone::Dim));
         }
+        let contents = self.contents.get_or_init(|| self.record.contents());
+        rows.extend(Row::section("It holds", contents.iter().map(|phrase| Row::prose(phrase, Tone::Plain))));
         rows
     }
 
@@ -233,17 +249,32 @@ impl TabState for RecordTab {
     }
 }
 
-fn port_row(port: &Port, flow: Flow) -> Row {
-    let stats = port.stats();
-    let contents = match &port.strings {
-        Some(strings) => strings.iter().take(STRINGS_SHOWN).map(|s| format!("{s:?} ")).collect(),
-        None => stats.spread_text(),
+fn session_row(session: &Session) -> Row {
+    let options = session.setup.iter().flat_map(options_of).chain(session.options.clone());
+    let mut facts = session.providers.clone();
+    facts.extend(options.map(|(key, value)| format!("{key} {value}")));
+    if let Some(setup) = &session.setup {
+        let weights = setup.initializers.iter().map(|initializer| &initializer.name);
+        let weights: Vec<_> = weights.chain(setup.files.keys()).collect();
+        facts.extend((!weights.is_empty()).then(|| format!("supplied with {}", listed(weights))));
+    }
+    Row::fact(&session.component, format!("made at {}: {}", session.site, facts.join(", ")))
+}
+
+/// `measured` is the port with its digest and statistics, if those are known.
+fn port_row(port: &Port, measured: Option<Port>, flow: Flow) -> Row {
+    let stats = measured.as_ref().unwrap_or(port).stats();
+    let contents = match (&port.strings, &measured) {
+        (Some(strings), _) => strings.iter().take(STRINGS_SHOWN).map(|s| format!("{s:?} ")).collect(),
+        (None, Some(_)) => stats.spread_text(),
+        (None, None) => "Enter measures it".into(),
     };
+    let digest = measured.map(|measured| measured.identity).unwrap_or_default();
     Row::of(&port.name, Tone::Strong)
         .then(format!(" {} ", flow.arrow()), Tone::Dim)
         .name(&port.value, Tone::Plain)
         .right(port.type_text(), Tone::Plain)
-        .right(format!(" {:.8}", port.sha256), Tone::Dim)
+        .right(format!(" {digest:.8}"), Tone::Dim)
         .values_below(stats.nonfinite_text(), contents)
         .to(Link::Recorded(port.clone().into()))
 }

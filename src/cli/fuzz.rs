@@ -281,6 +281,32 @@ fn records_of_programs() {
     });
 }
 
+/// With the checksum of each frame put right, so that the changed JSON is read.
+fn resealed_journal(mut record: Vec<u8>) -> Vec<u8> {
+    let word = |record: &[u8], at: usize| Some(u64::from_le_bytes(*record.get(at..)?.first_chunk()?));
+    let mut at = 32;
+    while let Some((len @ 24.., json)) = word(&record, at).zip(word(&record, at + 8))
+        && let Some(text) = record.get(at + 24..).and_then(|rest| rest.get(..json as usize))
+    {
+        let checksum = xxhash_rust::xxh3::xxh3_64_with_seed(text, len);
+        record[at + 16..at + 24].copy_from_slice(&checksum.to_le_bytes());
+        at = at.saturating_add(len as usize).min(record.len());
+    }
+    record
+}
+
+#[test]
+fn journals() {
+    fuzz(&fixture("records"), "version-3.run", ALL, 600, |folder, file| {
+        let sealed = tempfile::Builder::new().suffix(".run").tempfile_in(folder).unwrap();
+        fs::write(&sealed, resealed_journal(fs::read(file).unwrap())).unwrap();
+        let record = crate::format::record::Record::open(sealed.path()).unwrap();
+        let damaged = record.ports().filter(|port| record.tensor(port).is_err()).count();
+        drop((record.unfed_caches(), record.contents()));
+        open(sealed.path()) && damaged == 0
+    });
+}
+
 #[test]
 fn arrays() {
     fuzz(&fixture("export-answers"), "noise.npy", 128, 300, |_, file| npy::read(file).is_ok());

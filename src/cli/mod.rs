@@ -32,6 +32,12 @@ use report::{Outcome, Usage};
 pub fn main() -> ! {
     crate::engine::serve_if_child();
     let arguments = Arguments::parse();
+    // By the time its API can switch telemetry off, ONNX Runtime has stored a device id and started an uploader.
+    // A recorded program's environment is its own.
+    if !matches!(arguments.subcommand, Some(Subcommand::Record(_))) {
+        // SAFETY: no other thread exists yet.
+        unsafe { std::env::set_var("ORT_DISABLE_TELEMETRY", "1") };
+    }
     crash::prepare();
     let json = arguments.json;
     let outcome = match arguments.subcommand {

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import onnx
 
-from . import oracle
+from . import oracle, recorded
 from .faults import Area
 from .healthy import NEW_TOKENS, PROMPT, Healthy
 from .mutants import Mutant
@@ -139,6 +139,25 @@ def compare(case: Case) -> Answer:
     return Answer(Verdict.PASSED if comparison.first is None else Verdict.FAILED, comparison.headline)
 
 
+def replay(case: Case) -> Answer:
+    """The model's file is healthy, so the fault shows only if the record and its replay have the supplied weights."""
+    supplied = recorded.changed_weights(case.healthy, case.mutant.model) if case.mutant else {}
+    with tempfile.TemporaryDirectory() as folder:
+        sound, own, replayed = (Path(folder, f"{name}.run") for name in ("sound", "own", "replayed"))
+        recorded.record(sound, case.healthy, {})
+        if not recorded.record(own, case.healthy, supplied):
+            return case.program.ask("run", own, "--break", "nonfinite")
+        answer, report = case.program.report("run", own, "--record", replayed)
+        if answer.verdict is not Verdict.PASSED or report["findings"]:
+            return Answer(Verdict.WRONG, f"the replay is not the program's run: {report.get('findings')}")
+        return case.program.ask("diff", replayed, sound)
+
+
+def can_be_supplied(mutant: Mutant) -> bool:
+    is_of_weights = mutant.kind.area in (Area.WEIGHT, Area.NONFINITE)
+    return is_of_weights and bool(recorded.changed_weights(mutant.healthy, mutant.model))
+
+
 def within(*areas: Area) -> Callable[[Mutant], bool]:
     return lambda mutant: mutant.kind.area in areas
 
@@ -167,4 +186,5 @@ CHECKS = [
     Check("bisect", bisect, covers=within(Area.OPTIMISER)),
     Check("repair", repair, covers=needs_repair, takes=can_be_repaired),
     Check("compare", compare, covers=CHANGES_OUTPUTS, takes=lambda healthy: healthy.has_module),
+    Check("replay", replay, covers=can_be_supplied, takes=lambda healthy: not healthy.is_decoder),
 ]

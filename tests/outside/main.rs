@@ -28,6 +28,7 @@ mod monkey;
 mod nested;
 mod planted;
 mod programs;
+mod recording;
 mod records;
 mod replacing;
 mod restoring;

@@ -15,7 +15,7 @@ const PAGES: [&str; 14] = [
     "exports",
     "nan",
     "text",
-    "python",
+    "recording",
     "compare",
     "float16",
     "quantised",

@@ -7,6 +7,7 @@ use super::{
 use crate::{
     app::{Flow, Link, Piece, Row, Subject, Tone, tree::sort_numbered},
     engine::run::Invocation,
+    format::record::{Record, Source},
     format::workflow::Recurrence,
     graph::workflow::{Emit, Invoke, Loop, OpKind, Producer, StepId, StepShape, ValueId},
     tensor::{Tensor, counted, duration},
@@ -163,7 +164,7 @@ impl RunTab {
             if let Some(first) = caches.first() {
                 let label = format!("KV cache {}", first.flow.arrow());
                 let row = self.cache_row(&label, caches.iter().filter_map(|port| port.tensor));
-                rows.push(self.with_source(row, call, first));
+                rows.push(self.with_cache_sources(row, call, &caches));
             }
         }
         rows
@@ -190,18 +191,32 @@ impl RunTab {
     }
 
     /// In a replay: the earlier output that an input equals.
+    fn source_of(&self, call: Option<usize>, port: &Port) -> Option<(&Record, Source)> {
+        let record = self.pipeline.as_replay()?.record();
+        let inputs = &record.entries.get(call?)?.inputs;
+        let index = inputs
+            .iter()
+            .position(|input| port.flow == Flow::In && input.name == port.label)?;
+        Some((record, record.source_of(call?, index)?))
+    }
+
     fn with_source(&self, row: Row, call: Option<usize>, port: &Port) -> Row {
-        if port.flow == Flow::In
-            && let Some(call) = call
-            && let Some(record) = self.pipeline.as_replay().map(|replay| replay.record())
-            && let Some(entry) = record.entries.get(call)
-            && let Some(index) = entry.inputs.iter().position(|input| input.name == port.label)
-            && let Some(source) = record.source_of(call, index)
-        {
-            let row = row.on_last_line(|line| line.right = vec![Piece::Text(record.source_text(source), Tone::Accent)]);
-            return row.made_by(Some(Link::Invocation(source.entry)));
+        match self.source_of(call, port) {
+            Some((record, source)) => with_origin(row, record.source_text(source), Tone::Accent, source),
+            None => row,
         }
-        row
+    }
+
+    /// One row stands for all the layers, so it must not hide one that the program has changed.
+    fn with_cache_sources(&self, row: Row, call: Option<usize>, ports: &[Port]) -> Row {
+        let sources: Vec<_> = ports.iter().filter_map(|port| Some(self.source_of(call, port)?.1)).collect();
+        let Some(&latest) = sources.iter().max_by_key(|source| source.entry) else {
+            return row;
+        };
+        match ports.len() - sources.len() {
+            0 => with_origin(row, format!("= outputs of call {}", latest.entry), Tone::Accent, latest),
+            others => with_origin(row, format!("{others} of {} equal no output", ports.len()), Tone::Warning, latest),
+        }
     }
 
     /// With what the run holds now.
@@ -246,4 +261,9 @@ impl RunTab {
         };
         row.to(Link::Tensor(subject)).made_by(self.writer_link(id))
     }
+}
+
+fn with_origin(row: Row, text: String, tone: Tone, source: Source) -> Row {
+    let row = row.on_last_line(|line| line.right = vec![Piece::Text(text, tone)]);
+    row.made_by(Some(Link::Invocation(source.entry)))
 }

@@ -45,7 +45,7 @@ pub enum Subcommand {
     Demo(Demo),
     /// Run a model, a text model, a diffusion export, a package or a record to its end
     Run(Run),
-    /// Run a Python program unchanged, and record its calls to ONNX Runtime
+    /// Run a program in any language unchanged, and record its calls to ONNX Runtime
     Record(Record),
     #[command(flatten)]
     Diagnose(DiagnosisCommand),
@@ -122,15 +122,18 @@ pub struct Record {
     /// Keep only the last N calls
     #[arg(long, value_name = "N")]
     pub last: Option<std::num::NonZeroUsize>,
-    /// Stop recording at about this size, such as 2GiB
+    /// Stop recording before it takes more than this, such as 2GiB
     #[arg(long, value_name = "SIZE", value_parser = options::parse_byte_size)]
     pub max_size: Option<usize>,
     /// The program and its arguments, after --
-    #[arg(last = true, required_unless_present = "from_spool")]
+    #[arg(last = true, required_unless_present_any = ["begin", "end"])]
     pub command: Vec<std::ffi::OsString>,
-    /// This and the next two are between the Python package and the program, and no promise.
+    /// This and the rest are between the Python package and the program, and no promise. It takes the program's name.
     #[arg(long, hide = true)]
-    pub from_spool: Option<PathBuf>,
+    pub begin: Option<String>,
+    /// It takes the working folder that `--begin` printed.
+    #[arg(long, hide = true)]
+    pub end: Option<PathBuf>,
     #[arg(long, hide = true)]
     pub failure: Option<String>,
     #[arg(long, hide = true)]

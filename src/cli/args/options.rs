@@ -73,12 +73,15 @@ pub struct RuntimeOptions {
     /// Threads for ONNX Runtime's operators; 0 or none lets it choose
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(..=1024))]
     threads: Option<u16>,
-    /// How far ONNX Runtime rewrites the graphs
-    #[arg(long, value_name = "LEVEL", default_value = "all", ignore_case = true)]
-    optimize: Level,
+    /// How far ONNX Runtime rewrites the graphs; by default all, or what a record says
+    #[arg(long, value_name = "LEVEL", ignore_case = true)]
+    optimize: Option<Level>,
     /// Turn off one of ONNX Runtime's optimisers or rewrite rules, as `bisect` names them; may be repeated
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     disable_optimizer: Vec<String>,
+    /// Load a library of custom operators, which runs its code; may be repeated
+    #[arg(long, value_name = "LIBRARY", value_parser = existing_file)]
+    custom_ops: Vec<PathBuf>,
     /// Round every value and weight as a GPU holds them; sums inside one operator stay in float32
     #[arg(long, value_name = "DTYPE", ignore_case = true)]
     emulate: Option<Half>,
@@ -120,6 +123,11 @@ fn input(text: &str) -> Result<(String, String), String> {
     } else {
         assignment(text).map_err(|why| why + ", and no such path")
     }
+}
+
+/// In full, since the loader would look for a bare name among the system's libraries.
+fn existing_file(text: &str) -> std::io::Result<PathBuf> {
+    std::fs::canonicalize(text)
 }
 
 pub fn symbol_size(text: &str) -> Result<(String, usize), PinError> {
@@ -168,12 +176,12 @@ impl InputOptions {
 
 impl RuntimeOptions {
     pub fn settings(&self) -> Settings {
-        let optimize = match self.optimize {
+        let optimize = self.optimize.map(|level| match level {
             Level::None => Optimize::None,
             Level::Basic => Optimize::Basic,
             Level::Extended => Optimize::Extended,
             Level::All => Optimize::All,
-        };
+        });
         Settings {
             threads: self.threads.map(usize::from),
             optimize,
@@ -181,6 +189,7 @@ impl RuntimeOptions {
             offline: self.offline,
             probe_budget: self.probe_budget,
             disabled_optimizers: self.disable_optimizer.iter().map(|name| name.trim().into()).collect(),
+            custom_ops: self.custom_ops.clone(),
             emulation: self.emulate.map(|half| {
                 Emulation::of(if matches!(half, Half::Float16) {
                     DType::F16

@@ -1,14 +1,14 @@
 //! `record`. Standard output and the exit status are the program's, so all of ours goes to standard error.
 
-mod child;
+#[cfg(unix)]
+mod inherited;
+mod message;
+#[cfg_attr(not(unix), path = "no_signals.rs")]
+mod signals;
 
-use std::{
-    io,
-    process::{Command, ExitStatus},
-    sync::mpsc::{self, RecvTimeoutError},
-    thread,
-    time::Duration,
-};
+use std::{path::Path, process::Command};
+
+use serde_json::json;
 
 use super::{
     CommandResult,
@@ -16,117 +16,74 @@ use super::{
     report::{Outcome, Usage, tell, write_failure},
 };
 use crate::{
-    engine::record::python::{Hook, Limits, Models, Recording, Written},
+    engine::{
+        record::program::{Ended, Limits, Recording, Subject},
+        runtime::onnx::REPLAYED_CONFIG_KEYS,
+    },
+    finding::Printout,
     format::files::{self, Content},
-    tensor::counted,
 };
 
-/// How often the spool is looked at for new models.
-const POLL: Duration = Duration::from_millis(200);
-
 pub fn record(arguments: &Record) -> CommandResult {
+    if let Some(folder) = &arguments.end {
+        let recording = Recording::resume(folder).map_err(|error| Usage(error.to_string()))?;
+        let is_written = end(recording, arguments.failure.as_deref(), arguments);
+        return Ok(Outcome { failed: !is_written, ..Outcome::default() });
+    }
     for word in &arguments.command {
         files::mark_as_input(word.as_ref());
     }
     if let Err(error) = files::check_writable(&arguments.write, Content::Other) {
         return write_failure(error);
     }
-    let limits = Limits {
-        only: arguments.only.clone(),
-        last: arguments.last.map(usize::from),
-        max_size: arguments.max_size,
+    let recording = Recording::begin(&arguments.write, subject(arguments)).map_err(|error| Usage(error.to_string()))?;
+    let Some((program, rest)) = arguments.command.split_first() else {
+        return Ok(Outcome::default().printing(for_python(&recording)));
     };
-    let words: Vec<_> = arguments.command.iter().map(|word| word.to_string_lossy()).collect();
-    let recording = |spool, failure| Recording {
-        spool,
-        target: &arguments.write,
-        command: words.join(" "),
-        failure,
-        limits: &limits,
-        export: arguments.export.as_deref(),
-    };
-    let mut models = Models::default();
-    if let Some(spool) = &arguments.from_spool {
-        let is_written = write(&recording(spool, arguments.failure.clone()), &mut models, "");
-        return Ok(Outcome { failed: !is_written, ..Outcome::default() });
-    }
 
-    let hook = Hook::beside(&arguments.write, &limits).map_err(|error| Usage::unopenable(&arguments.write, error))?;
-    let status =
-        run(arguments, &hook, &mut models).map_err(|error| Usage(format!("cannot start {}: {error}", words[0])))?;
+    let status = match signals::stand_in_for(Command::new(program).args(rest).envs(recording.environment())) {
+        Ok(status) => status,
+        Err(error) => {
+            _ = recording.end(None);
+            return Err(Usage(format!("cannot start {}: {error}", program.display())));
+        }
+    };
     let failure = (!status.success()).then(|| format!("the program ended with {status}"));
-    write(&recording(hook.spool(), failure), &mut models, why_no_call(&hook, &limits));
-    drop(hook);
-    child::end_as(status)
+    end(recording, failure.as_deref(), arguments);
+    signals::end_as(status)
 }
 
-/// ONNX Runtime's threads wait for each other, so a core that we take from one of them slows them all.
-fn give_way() {
-    #[cfg(unix)]
-    // SAFETY: it takes no pointer. On Linux it changes this thread alone.
-    unsafe {
-        libc::nice(19)
-    };
-}
-
-fn run(arguments: &Record, hook: &Hook, models: &mut Models) -> io::Result<ExitStatus> {
-    let mut program = Command::new(&arguments.command[0])
-        .args(&arguments.command[1..])
-        .env("PYTHONPATH", hook.python_path()?)
-        .spawn()?;
-    let forwarding = child::forward_to(program.id());
-    let (running, ended) = mpsc::channel::<()>();
-    thread::scope(|scope| {
-        scope.spawn(move || {
-            give_way();
-            while ended.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout) {
-                models.read_ahead(hook.spool());
-            }
-        });
-        let status = program.wait();
-        drop(forwarding);
-        drop(running);
-        status
-    })
-}
-
-fn why_no_call(hook: &Hook, limits: &Limits) -> &'static str {
-    if !hook.saw_python() {
-        ". No Python loaded the recorder: -I, -E and -S keep it out, and a program in C++ or another language has none"
-    } else if hook.saw_genai() {
-        ". onnxruntime-genai calls the runtime from its own library; open its model folder with `lineage-tui FOLDER`"
-    } else if !limits.only.is_empty() {
-        " for a component that --only names"
-    } else {
-        " through Python's `InferenceSession`"
+fn subject(arguments: &Record) -> Subject<'_> {
+    let program = arguments.command.first().and_then(|program| Path::new(program).file_name());
+    let name = program.map(|name| name.to_string_lossy().into_owned());
+    Subject {
+        name: name.or(arguments.begin.clone()).unwrap_or_default(),
+        limits: Limits {
+            only: arguments.only.clone(),
+            last: arguments.last.map(usize::from),
+            max_size: arguments.max_size.map(|size| size as u64),
+        },
+        export: arguments.export.as_deref(),
     }
+}
+
+/// What `lineage_tui.record` needs in order to record its own process.
+fn for_python(recording: &Recording) -> Printout {
+    Printout::json_of(&json!({
+        "folder": recording.folder().to_string_lossy(),
+        "library": recording.library().to_string_lossy(),
+        "config_keys": REPLAYED_CONFIG_KEYS,
+    }))
 }
 
 /// Gives whether there is a record now.
-fn write(recording: &Recording, models: &mut Models, why_no_call: &str) -> bool {
-    let written = recording.write(models);
-    let message = match &written {
-        Ok(Some(written)) => summary(recording, written),
-        Ok(None) => format!("nothing was written, since no call to ONNX Runtime was seen{why_no_call}"),
+fn end(recording: Recording, failure: Option<&str>, arguments: &Record) -> bool {
+    let ended = recording.end(failure);
+    let message = match &ended {
+        Ok(Ended::Written(written)) => message::of_written(written, arguments),
+        Ok(Ended::Nothing(seen)) => message::of_nothing(seen, failure, arguments),
         Err(error) => error.to_string(),
     };
     tell(&format!("lineage-tui: {message}"));
-    matches!(written, Ok(Some(_)))
-}
-
-fn summary(recording: &Recording, written: &Written) -> String {
-    let mut summary = format!("recorded {} in {}", counted(written.calls, "call"), written.path.display());
-    if written.is_cut {
-        summary += "; the program's later calls are not in it";
-    }
-    if written.unseen > 0 {
-        summary += &format!(
-            "; {} could not be read, so their calls cannot be replayed",
-            counted(written.unseen, "tensor")
-        );
-    }
-    if written.path != recording.target {
-        summary += &format!("; the program did not finish, so {} is kept as it was", recording.target.display());
-    }
-    summary
+    matches!(ended, Ok(Ended::Written(_)))
 }

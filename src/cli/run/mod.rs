@@ -156,9 +156,13 @@ impl Headless<'_> {
         findings.append(&mut self.debugger.invoker.warnings);
         let plan = &self.debugger.program().plan;
         let run = &self.debugger.now.run;
-        let mut unchecked = run.setup.unchecked().to_vec();
+        let mut unchecked = run.setup.unchecked();
+        unchecked.extend_from_slice(&self.debugger.invoker.unchecked);
         let mut report = Report::of_run(&self.debugger, elapsed);
         report.stopped = Stopped::of(&self.debugger, stop, &mut findings, &mut unchecked);
+        if let (Stop::Failed(_), Some(replay)) = (stop, self.debugger.pipeline.as_replay()) {
+            findings.extend(replay.recorded_nonfinite(run.invocations));
+        }
 
         let mut outcome = Outcome {
             failed: !is_finished,

@@ -11,7 +11,8 @@ use crate::graph::precision::Emulation;
 pub struct Settings {
     /// `None` leaves the choice to ONNX Runtime.
     pub threads: Option<usize>,
-    pub optimize: Optimize,
+    /// `None` leaves the choice to the record that is replayed, and else is `All`.
+    pub optimize: Option<Optimize>,
     pub provider: String,
     pub offline: bool,
     /// The bytes that one batch of probed operators may take.
@@ -24,6 +25,8 @@ pub struct Settings {
     pub disabled_optimizers: Vec<String>,
     /// Further entries of the session's configuration, each a key and its value.
     pub config_entries: Vec<(String, String)>,
+    /// The libraries of custom operators that the user has named.
+    pub custom_ops: Vec<PathBuf>,
     pub emulation: Option<Emulation>,
     /// Gets what ONNX Runtime logs as it loads a graph.
     pub log: Option<Log>,
@@ -35,7 +38,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             threads: None,
-            optimize: Optimize::All,
+            optimize: None,
             provider: "cpu".into(),
             offline: false,
             probe_budget: 512 << 20,
@@ -43,6 +46,7 @@ impl Default for Settings {
             profile: None,
             disabled_optimizers: Vec::new(),
             config_entries: Vec::new(),
+            custom_ops: Vec::new(),
             emulation: None,
             log: None,
             optimised_path: None,
@@ -51,6 +55,11 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// For a graph that is not a record's.
+    pub fn level(&self) -> Optimize {
+        self.optimize.unwrap_or(Optimize::All)
+    }
+
     /// For a graph that is to be rounded only where it has half precision itself.
     pub fn sparing_float32(&self, spares: bool) -> Self {
         let emulation = self.emulation.map(|emulation| {

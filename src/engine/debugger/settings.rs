@@ -7,8 +7,8 @@ use super::{
 use crate::{
     engine::{
         context::{Optimize, Settings},
-        run::RunError,
-        runtime::onnx::{RuntimeError, Session},
+        run::{RunError, Sessions},
+        runtime::onnx::RuntimeError,
     },
     finding::{Finding, did_you_mean, listed},
 };
@@ -16,24 +16,35 @@ use crate::{
 impl Debugger {
     /// Says so in the error if the next invocation, which has failed, works with the optimisers off.
     pub(super) fn blame_optimisers(&self, error: RunError) -> RunError {
-        let is_optimised = self.context().settings.optimize != Optimize::None;
+        let is_optimised = self.context().settings.level() != Optimize::None;
         if error.is_about_graph() && is_optimised && self.run_unoptimised().is_some() {
             return error.with_remark("; it works with the optimisers off, and `bisect` finds the one at fault");
         }
         error
     }
 
+    /// Nothing else differs from the invocation that failed: not its other options, nor the ports that it names.
     fn run_unoptimised(&self) -> Option<()> {
-        let call = self.next_call()?;
+        let plan = &self.program().plan;
+        let next = self.now.run.next_invocation(plan)?;
+        let invoke = plan.invoke_at(next.op)?;
+        let component = invoke
+            .component
+            .filter(|&component| self.program().graph(component).is_some())?;
         let context = self.context().with_settings(Settings {
-            optimize: Optimize::None,
+            optimize: Some(Optimize::None),
             is_frugal: true,
             ..self.context().settings.clone()
         });
-        let model = &call.graph.model;
-        let mut session = Session::load(self.sessions().runtime().ok()?, model, &call.title, &context).ok()?;
-        let outputs = model.graph.output.iter().map(|output| output.name());
-        session.run(call.named_inputs(), outputs, self.interrupt()).ok().map(drop)
+        let mut sessions = Sessions::new(self.program().clone(), context);
+        let inputs = invoke.inputs.iter().map(|(port, _)| &**port).zip(&next.inputs);
+        let outputs = invoke.outputs.iter().map(|(port, _)| &**port);
+        sessions
+            .get(component)
+            .ok()?
+            .run(inputs, outputs, self.interrupt())
+            .ok()
+            .map(drop)
     }
 
     pub(super) fn emulation_warning(&self) -> Option<Finding> {

@@ -12,6 +12,8 @@ pub static RULES: &[&Rule] = &[
     &RECORD_REPLAY,
     &RECORD_DIFFERS,
     &RECORD_RAISED,
+    &RECORD_LOAD,
+    &RECORD_NONFINITE,
     &EXPORT_PYTORCH,
     &EXPORT_SIZE,
     &EXPORT_TIMESTEP,
@@ -71,13 +73,14 @@ pub static RECORD_REPLAY: Rule = Rule {
     id: "record/replay",
     fires_when: "A record, or one of its calls, cannot be made again.",
     protects: "A call is never replayed on inputs that were guessed.",
-    usual_cause: "`--no-tensors`, or an input that the program bound by its address on a GPU.",
+    usual_cause: "`--no-tensors`, an input on a GPU, or supplied weights that did not fit under `--max-size`.",
     mend: "Record again with tensors, and bind inputs as `OrtValue`s. The Record tab shows what there is.",
 };
 
 pub static RECORD_DIFFERS: Rule = Rule {
     id: "record/differs",
-    fires_when: "A replayed call does not give what was recorded. This is a warning, once for each component.",
+    fires_when: "A replayed call does not give what was recorded. This is a warning, once for each component, \
+        unless the record lacks some of the session's options.",
     protects: "This is how two providers, or two models, are compared on a program's real inputs.",
     usual_cause: "A record made on a GPU, another `--model`, or a graph that draws random numbers.",
     mend: "Replay with `--record b.run`, and `diff` the two for the operator.",
@@ -85,10 +88,27 @@ pub static RECORD_DIFFERS: Rule = Rule {
 
 pub static RECORD_RAISED: Rule = Rule {
     id: "record/raised",
-    fires_when: "A call raised in the recorded program, which went on. This is a warning.",
+    fires_when: "A call raised or never returned in the recorded program. It is an error if the program ended on what \
+        it raised, and the replay does not fail there.",
     protects: "A failure that the program hid is still shown.",
     usual_cause: "A `try` around the call, or a fallback to other inputs.",
     mend: "Go to the call, and look at its inputs.",
+};
+
+pub static RECORD_LOAD: Rule = Rule {
+    id: "record/load",
+    fires_when: "A session failed to load in the recorded program. It is a warning if the program went on.",
+    protects: "The runtime's own words are kept, even if the program threw them away.",
+    usual_cause: "A wrong path, a model that is newer than the runtime, or a provider that is not installed.",
+    mend: "Read the error, and `check` the model.",
+};
+
+pub static RECORD_NONFINITE: Rule = Rule {
+    id: "record/nonfinite",
+    fires_when: "A recorded output has a NaN or an infinity, and the replay does not give it or does not get there.",
+    protects: "A replay that differs from the program's run never clears that run.",
+    usual_cause: "Another provider or processor, or something that the record could not keep.",
+    mend: "Open the record, whose Record tab has what the program got. Replay with its `--provider`.",
 };
 
 pub static EXPORT_PYTORCH: Rule = Rule {

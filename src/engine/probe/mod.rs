@@ -76,7 +76,7 @@ impl Prober {
         let runtime = Runtime::get(context)?;
         // Each operator must run as it is written.
         let mut unoptimised = context.clone();
-        unoptimised.settings.optimize = Optimize::None;
+        unoptimised.settings.optimize = Some(Optimize::None);
         unoptimised.settings.is_frugal = true;
         unoptimised.settings.emulation = context.settings.emulation.map(|emulation| emulation.as_for(&graph));
         let budget = context.settings.probe_budget / BUDGET_PARTS;

@@ -1,6 +1,6 @@
 //! Writing records: of our own runs, and of other programs.
 
-pub mod python;
+pub mod program;
 pub mod recorder;
 
 /// What a record's header says that it was written by.

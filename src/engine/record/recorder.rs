@@ -1,17 +1,20 @@
 //! Recording a run as it goes. A failure to write never stops the run.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     io,
     path::{self, Path, PathBuf},
     sync::Arc,
 };
+
+use bytes::Bytes;
 
 use super::WRITTEN_BY;
 use crate::{
     engine::{
         debugger::{Debugger, Stop},
         run::{Invocation, Run, outputs},
+        runtime::onnx::effective_setup,
     },
     finding::Finding,
     format::{
@@ -70,6 +73,36 @@ fn graphs(program: &Program) -> impl Iterator<Item = (String, &Arc<Model>)> {
     components.filter_map(|(id, (name, _))| Some((name.to_string(), program.graph(id)?)))
 }
 
+/// The models in the `.ort` format, each with its path and its bytes.
+fn ort_formats(program: &Program) -> impl Iterator<Item = (String, &(PathBuf, Bytes))> {
+    let components = program.plan.components.iter_enumerated();
+    components.filter_map(|(id, (name, _))| Some((name.to_string(), program.loadings[id].ort_format.as_ref()?)))
+}
+
+fn graph_files(program: &Program) -> BTreeMap<String, GraphFile> {
+    let of_graphs = graphs(program).map(|(name, model)| (name, GraphFile::of(model)));
+    let others = ort_formats(program).map(|(name, (path, bytes))| (name, GraphFile::of_ort_format(path, bytes)));
+    of_graphs.chain(others).collect()
+}
+
+/// The models that must go into the record.
+fn without_files(program: &Program) -> BTreeMap<String, Bytes> {
+    let of_graphs = graphs(program).filter_map(|(name, model)| Some((name, model.without_file()?.clone())));
+    let others = ort_formats(program).filter(|(_, (path, _))| !path.is_file());
+    of_graphs
+        .chain(others.map(|(name, (_, bytes))| (name, bytes.clone())))
+        .collect()
+}
+
+/// `None` in the replay of a program, each of whose sessions has its own.
+fn level(debugger: &Debugger) -> Option<String> {
+    let settings = &debugger.context().settings;
+    match debugger.pipeline.as_replay() {
+        Some(replay) if settings.optimize.is_none() => replay.record().header.settings.get("optimize").cloned(),
+        _ => Some(settings.level().name().into()),
+    }
+}
+
 /// Those of ONNX Runtime, and then those of the pipeline.
 fn settings(debugger: &Debugger) -> Vec<(&'static str, String)> {
     let settings = &debugger.context().settings;
@@ -83,10 +116,10 @@ fn settings(debugger: &Debugger) -> Vec<(&'static str, String)> {
         .map_or("none".into(), |runtime| runtime.build_info().into());
     let mut all = vec![
         ("provider", settings.provider.to_lowercase()),
-        ("optimize", settings.optimize.name().to_owned()),
         ("threads", threads),
         ("runtime", runtime),
     ];
+    all.extend(level(debugger).map(|level| ("optimize", level)));
     if let Some(emulation) = settings.emulation {
         all.push(("emulate", emulation.dtype.to_string()));
     }
@@ -103,6 +136,10 @@ fn header(debugger: &Debugger, replayed: Option<&Record>, has_tensors: bool) -> 
     let as_replayed = |session: &Session| Session {
         providers: vec![debugger.context().settings.provider.clone()],
         options: Default::default(),
+        setup: program
+            .plan
+            .component_named(&session.component)
+            .map(|id| effective_setup(&program.loadings[id].without_weights().setup, &debugger.context().settings)),
         ..session.clone()
     };
     let sessions = replayed.into_iter().flat_map(|record| &record.header.sessions);
@@ -110,7 +147,7 @@ fn header(debugger: &Debugger, replayed: Option<&Record>, has_tensors: bool) -> 
         program: WRITTEN_BY.into(),
         path: path::absolute(&program.folder.path).unwrap_or_default().display().to_string(),
         identity: debugger.pipeline.identity(),
-        graphs: graphs(program).map(|(name, model)| (name, GraphFile::of(model))).collect(),
+        graphs: graph_files(program),
         settings: settings(debugger).into_iter().map(|(key, value)| (key.into(), value)).collect(),
         has_tensors,
         made_up: debugger.now.run.setup.made_up.is_some(),
@@ -142,9 +179,7 @@ impl Recorder {
     pub fn create(path: &Path, debugger: &Debugger, has_tensors: bool) -> Self {
         let replayed = debugger.pipeline.as_replay().map(|replay| replay.record().clone());
         let header = header(debugger, replayed.as_deref(), has_tensors);
-        let embedded =
-            graphs(debugger.program()).filter_map(|(name, model)| Some((name, model.without_file()?.clone())));
-        let writer = Writer::create(path, header, embedded.collect());
+        let writer = Writer::create(path, header, without_files(debugger.program()));
         let writer = writer.map_err(|error| RecorderError::NotBegun { path: path.into(), cause: error.cause });
         Self { path: path.into(), writer, written: 0, replayed }
     }

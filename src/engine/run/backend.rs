@@ -4,8 +4,8 @@ use std::{error::Error, sync::Arc};
 
 use super::{Run, RunError, RunErrorKind, sessions::Sessions};
 use crate::{
-    engine::runtime::onnx::OrtError,
-    finding::Finding,
+    engine::{context::Settings, runtime::onnx::OrtError},
+    finding::{Finding, Unchecked},
     format::{onnx::Model, workflow::Component},
     graph::workflow::{ComponentId, Invoke, Program},
     tensor::Tensor,
@@ -25,16 +25,18 @@ pub trait Backend: Send + Sync {
     fn invoke(&self, ports: &Ports, sessions: &mut Sessions) -> Result<Vec<Tensor>, RunError>;
 
     /// Looks at the outputs once they have been timed. It may put equal tensors in their places.
-    fn review(&self, _ports: &Ports, _outputs: &mut [Tensor]) -> Option<Review> {
+    fn review(&self, _ports: &Ports, _outputs: &mut [Tensor], _settings: &Settings) -> Option<Review> {
         None
     }
 }
 
 /// What a backend has to say against outputs that it has given.
 pub struct Review {
-    /// Of a component's warnings on one topic, only the first is shown.
+    /// Of a component's findings on one topic, only the first is shown.
     pub topic: &'static str,
-    pub warning: Finding,
+    pub finding: Finding,
+    /// What the run no longer vouches for.
+    pub unchecked: Option<Unchecked>,
 }
 
 /// One invocation, as its backend sees it.

@@ -14,7 +14,7 @@ use super::{
     symbols::{Breach, Symbols},
 };
 use crate::{
-    finding::Finding,
+    finding::{Finding, Unchecked},
     format::workflow::{Contract, Implementation, Name, Named},
     graph::workflow::{Invoke, Program, ValueId},
     tensor::Tensor,
@@ -24,6 +24,7 @@ use crate::{
 pub struct Invoker {
     pub sessions: Sessions,
     pub warnings: Vec<Finding>,
+    pub unchecked: Vec<Unchecked>,
     /// Each component with what it has been warned of, which a loop would otherwise repeat.
     warned: HashSet<(Arc<str>, Topic)>,
 }
@@ -51,6 +52,7 @@ impl Invoker {
         Self {
             sessions,
             warnings: Vec::new(),
+            unchecked: Vec::new(),
             warned: HashSet::new(),
         }
     }
@@ -61,6 +63,7 @@ impl Invoker {
 
     pub fn forget_warnings(&mut self) {
         self.warnings.clear();
+        self.unchecked.clear();
         self.warned.clear();
     }
 
@@ -87,16 +90,18 @@ impl Invoker {
     /// The time leaves out the loading of the graph, and the backend's review.
     fn call_backend(&mut self, ports: &Ports) -> Result<(Vec<Tensor>, Duration), RunError> {
         let backend = &ports.run.setup.backends[ports.component];
-        if ports.graph().is_some() {
+        if ports.program.has_session(ports.component) {
             self.sessions.get(ports.component)?;
         }
         let started = Instant::now();
         let mut outputs = backend.invoke(ports, &mut self.sessions)?;
         let elapsed = started.elapsed();
-        if let Some(Review { topic, warning }) = backend.review(ports, &mut outputs)
+        if let Some(Review { topic, finding, unchecked }) =
+            backend.review(ports, &mut outputs, &self.sessions.context.settings)
             && self.is_first_warning(ports, Topic::Review(topic))
         {
-            self.warnings.push(ports.run.locate(&ports.program.plan, warning.into()).into());
+            self.warnings.push(ports.run.locate(&ports.program.plan, finding.into()).into());
+            self.unchecked.extend(unchecked);
         }
         Ok((outputs, elapsed))
     }

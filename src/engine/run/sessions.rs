@@ -10,7 +10,8 @@ use crate::{
         context::Context,
         runtime::onnx::{Runtime, RuntimeError, Session},
     },
-    format::onnx::Model,
+    finding::listed,
+    format::{onnx::Model, record::Setup},
     graph::workflow::{ComponentId, Program},
 };
 
@@ -60,15 +61,37 @@ impl Sessions {
         if let Some(fault) = self.program.fault_of(component) {
             return Err(fault.clone().into());
         }
-        let model = self.substitutes.get(&component).or(self.program.graph(component));
-        let model = model.expect("a graph that is not open has a finding");
-        let name = &self.program.plan.components[component].0;
+        let runtime = self.runtime()?;
+        let owner = format!("`{}`", self.program.plan.components[component].0);
         let settings = self.context.settings.sparing_float32(self.program.is_auxiliary(component));
-        Ok(Session::load(
-            self.runtime()?,
-            model,
-            &format!("`{name}`"),
-            &self.context.with_settings(settings),
-        )?)
+        let context = self.context.with_settings(settings);
+        let loading = &self.program.loadings[component];
+        if let Some(file) = &loading.ort_format {
+            return Ok(Session::load_ort_format(runtime, file, loading, &owner, &context)?);
+        }
+        let substitute = self.substitutes.get(&component);
+        let session = match &loading.own_model {
+            Some(own) if substitute.is_none() && context.settings.emulation.is_none() => {
+                Session::load_as(runtime, own, loading, &owner, &context)
+            }
+            // The graph has the supplied weights in it, and so has what was made of it.
+            _ => {
+                let model = substitute.or(self.program.graph(component));
+                let model = model.expect("a graph that is not open has a finding");
+                Session::load_as(runtime, model, &loading.without_weights().into(), &owner, &context)
+            }
+        };
+        session.map_err(|error| with_hint(error.into(), &loading.setup, &context))
     }
+}
+
+/// A library runs its code as it is loaded, and a record may come from a stranger.
+fn with_hint(error: RunError, setup: &Setup, context: &Context) -> RunError {
+    if setup.custom_ops.is_empty() || !context.settings.custom_ops.is_empty() {
+        return error;
+    }
+    let sources = listed(&setup.custom_ops);
+    error.with_remark(&format!(
+        "; the program had custom operators from {sources}, and --custom-ops LIBRARY loads a library that you trust"
+    ))
 }

@@ -20,6 +20,8 @@ pub struct Setup {
     pub tape: Option<Arc<dyn Tape>>,
     /// `None` if every input is a real one.
     pub made_up: Option<MadeUp>,
+    /// What the run leaves out, besides what its settings do.
+    pub unchecked: Vec<Unchecked>,
 }
 
 /// Where seeded random values stand in for inputs.
@@ -91,8 +93,9 @@ impl Setting {
 }
 
 impl Setup {
-    pub fn unchecked(&self) -> &[Unchecked] {
-        self.settings.as_ref().map_or(&[], |group| &group.unchecked)
+    pub fn unchecked(&self) -> Vec<Unchecked> {
+        let of_settings = self.settings.iter().flat_map(|group| &group.unchecked);
+        self.unchecked.iter().chain(of_settings).cloned().collect()
     }
 
     pub fn settings(&self) -> &[Setting] {

@@ -9,9 +9,10 @@ use std::{
 use super::Record;
 use crate::format::files::{self, Content, WriteError};
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct Destination {
     /// The path that the user named.
-    target: PathBuf,
+    pub target: PathBuf,
     /// The target if nothing is there to lose, and else `NAME.partial.run`.
     pub working: PathBuf,
 }

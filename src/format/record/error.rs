@@ -1,7 +1,7 @@
 //! Why a record, or a part of it, cannot be read.
 
 use super::{
-    VERSION,
+    JOURNAL_VERSION,
     rules::{RECORD_CUT, RECORD_DAMAGED, RECORD_UNREADABLE},
 };
 use crate::{finding::Finding, tensor::counted};
@@ -20,12 +20,16 @@ pub enum Damage {
     NotARecord,
     #[error("{0}")]
     Impostor(&'static str),
-    #[error("a record of version {version}, from a later release; this one reads up to version {VERSION}")]
+    #[error("a record of version {version}, from a later release; this one reads up to version {JOURNAL_VERSION}")]
     LaterVersion { version: u32 },
     #[error("cut short after {}; what came before is whole", counted(*entries, "invocation"))]
     CutShort { entries: usize },
     #[error("damaged at byte {offset}, after {}", counted(*entries, "invocation"))]
     Frame { offset: usize, entries: usize },
+    #[error("damaged: some of its frames have been blanked")]
+    Blanked,
+    #[error("damaged: a model or a weight in it does not have its digest")]
+    Kept,
     #[error("damaged: the contents of `{value}` do not have their digest")]
     Contents { value: String },
 }
@@ -38,7 +42,9 @@ impl From<RecordError> for Finding {
                 Self::error(&RECORD_UNREADABLE, message)
             }
             Damage::CutShort { .. } => Self::warning(&RECORD_CUT, message),
-            Damage::Frame { .. } | Damage::Contents { .. } => Self::error(&RECORD_DAMAGED, message),
+            Damage::Frame { .. } | Damage::Blanked | Damage::Kept | Damage::Contents { .. } => {
+                Self::error(&RECORD_DAMAGED, message)
+            }
         };
         finding.about(error.record)
     }

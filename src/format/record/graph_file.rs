@@ -5,6 +5,7 @@ use std::{
     path::{self, Path, PathBuf},
 };
 
+use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{GraphFile, Record, part_of};
@@ -14,11 +15,18 @@ use crate::{
     tensor::Digest,
 };
 
+/// Ends the path of a model that is in the record. No file has such a name.
+pub(super) const AS_LOADED: &str = " (as loaded)";
+
 /// Why a recorded graph cannot be had again.
 #[derive(Debug, thiserror::Error)]
 pub enum StaleGraph {
     #[error("{0} is gone, or has changed since it was recorded")]
     Graph(String),
+    #[error("its model in the record is damaged")]
+    Damaged,
+    #[error("the recorder could not read its model, which was built in memory or came through a pipe")]
+    Unread,
     #[error(
         "the external weights of {path} have changed since it was recorded: {}",
         listed(locations)
@@ -39,6 +47,7 @@ impl Record {
         let mut places: Vec<_> = [PathBuf::from(&file.path)]
             .into_iter()
             .chain(beside)
+            .chain(file.spare.iter().map(PathBuf::from))
             .filter(|place| place.is_file())
             .collect();
         places.dedup_by(|a, b| files::is_same(a, b));
@@ -47,14 +56,19 @@ impl Record {
 
     /// The model, from the first place that has its files as they were.
     pub fn reopen(&self, file: &GraphFile) -> Result<Model, StaleGraph> {
-        let mut stale = StaleGraph::Graph(file.path.clone());
-        if let Some((offset, len)) = file.embedded {
-            return part_of(&self.bytes, offset, len)
-                .filter(|bytes| Digest::of(bytes).to_string() == file.sha256)
-                .and_then(|bytes| Model::from_bytes(Path::new(&file.path), bytes).ok())
-                .ok_or(stale);
+        if file.sha256.is_empty() {
+            return Err(StaleGraph::Unread);
         }
-        for model in self.places_of(file).into_iter().filter_map(|place| Model::open(&place).ok()) {
+        let mut stale = StaleGraph::Graph(file.path.clone());
+        if file.embedded.is_some() {
+            let model = self.embedded_model(file).ok_or(StaleGraph::Damaged)?;
+            return match file.check(&model) {
+                Ok(()) => Ok(model),
+                Err(StaleGraph::Graph(_)) => Err(StaleGraph::Damaged),
+                Err(why) => Err(why),
+            };
+        }
+        for model in self.places_of(file).iter().filter_map(|place| self.open_at(file, place)) {
             match file.check(&model) {
                 Ok(()) => return Ok(model),
                 Err(why) => stale = why,
@@ -62,6 +76,49 @@ impl Record {
         }
         Err(stale)
     }
+
+    /// Opens one of its places, and checks no digest.
+    pub fn open_at(&self, file: &GraphFile, place: &Path) -> Option<Model> {
+        let Some(folder) = &file.data_folder else {
+            return Model::open(place).ok();
+        };
+        self.model_in(Path::new(folder), file, files::map(place).ok()?)
+    }
+
+    fn embedded_model(&self, file: &GraphFile) -> Option<Model> {
+        let (offset, len) = file.embedded?;
+        let own_folder = Path::new(&file.path).with_file_name("");
+        let folder = file.data_folder.as_ref().map_or(own_folder, PathBuf::from);
+        self.model_in(&folder, file, part_of(&self.bytes, offset, len)?)
+    }
+
+    /// A model with no file of its own. Its external data are in the folder, or else beside the record.
+    fn model_in(&self, folder: &Path, file: &GraphFile, bytes: Bytes) -> Option<Model> {
+        let mut locations = file.external.iter().flat_map(BTreeMap::keys);
+        let mut name = Path::new(&file.path).file_name()?.to_string_lossy().into_owned();
+        if !name.ends_with(AS_LOADED) {
+            name += AS_LOADED;
+        }
+        let path = if locations.all(|location| folder.join(location).is_file()) {
+            folder.join(name)
+        } else {
+            Path::new(&self.name).with_file_name(name)
+        };
+        Model::from_bytes(&path, bytes).ok()
+    }
+
+    /// The bytes of a model in ONNX Runtime's own `.ort` format, which only it can read.
+    pub fn reopen_ort_format(&self, file: &GraphFile) -> Option<Bytes> {
+        let embedded = file.embedded.and_then(|(offset, len)| part_of(&self.bytes, offset, len));
+        let in_places = self.places_of(file).into_iter().filter_map(|place| files::map(&place).ok());
+        let mut candidates = embedded.into_iter().chain(in_places);
+        candidates.find(|bytes| is_ort_format(bytes) && Digest::of(bytes).to_string() == file.sha256)
+    }
+}
+
+/// It is a FlatBuffer, whose identifier follows the first offset.
+fn is_ort_format(bytes: &[u8]) -> bool {
+    bytes.get(4..8) == Some(b"ORTM")
 }
 
 impl GraphFile {
@@ -74,7 +131,16 @@ impl GraphFile {
             path,
             sha256,
             external: Some(external_digests(model)),
-            embedded: None,
+            ..Self::default()
+        }
+    }
+
+    pub fn of_ort_format(path: &Path, bytes: &[u8]) -> Self {
+        Self {
+            path: path.display().to_string(),
+            sha256: Digest::of(bytes).to_string(),
+            external: Some(BTreeMap::new()),
+            ..Self::default()
         }
     }
 

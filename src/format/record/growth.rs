@@ -38,7 +38,7 @@ impl Port {
         shape[axis] += rows.shape()[axis];
         Self {
             shape,
-            sha256: chained_digest(&self.sha256, rows),
+            identity: chained_digest(&self.identity, rows),
             min: self.min.into_iter().chain(added.min).reduce(f64::min),
             max: self.max.into_iter().chain(added.max).reduce(f64::max),
             mean: mean.is_finite().then_some(mean),
@@ -46,7 +46,7 @@ impl Port {
             nans: self.nans + added.nans,
             infinities: self.infinities + added.infinities,
             extends: Some(Base {
-                sha256: self.sha256.clone(),
+                sha256: self.identity.clone(),
                 axis,
                 rows: self.shape[axis],
             }),
@@ -61,7 +61,7 @@ impl Record {
             let mut bases = HashMap::new();
             for entry in 0..=self.entries.len() {
                 for (index, port) in self.ports_at(entry).enumerate() {
-                    bases.entry(port.sha256.clone()).or_insert((entry, index));
+                    bases.entry(port.identity.clone()).or_insert((entry, index));
                 }
             }
             bases
@@ -76,18 +76,18 @@ impl Record {
         let mut chain = Vec::new();
         let mut first = port;
         let mut tensor = loop {
-            if let Some(known) = built.get(&first.sha256) {
+            if let Some(known) = built.get(&first.identity) {
                 break known.clone();
             }
             let Some(base) = &first.extends else {
                 break first
                     .read(&self.bytes)
-                    .filter(|tensor| tensor.digest().to_string() == first.sha256)?;
+                    .filter(|tensor| tensor.digest().to_string() == first.identity)?;
             };
             // Each base is shorter, so that a damaged record cannot lead round in a circle.
             let rows = first
                 .read(&self.bytes)
-                .filter(|rows| !rows.is_empty() && chained_digest(&base.sha256, rows) == first.sha256)?;
+                .filter(|rows| !rows.is_empty() && chained_digest(&base.sha256, rows) == first.identity)?;
             chain.push((first, rows, base.axis));
             first = self
                 .port_with(&base.sha256)
@@ -95,7 +95,7 @@ impl Record {
         };
         for (port, rows, axis) in chain.into_iter().rev() {
             tensor = tensor.joins(&rows, axis).then(|| tensor.appended(&rows, axis))?;
-            built.insert(port.sha256.clone(), tensor.clone());
+            built.insert(port.identity.clone(), tensor.clone());
         }
         Some(tensor)
     }

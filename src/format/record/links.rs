@@ -36,9 +36,9 @@ impl Record {
             let mut latest = HashMap::new();
             let mut links = Links::new();
             for (index, entry) in self.entries.iter().enumerate() {
-                links.push(entry.inputs.iter().map(|port| latest.get(&port.sha256).copied()).collect());
+                links.push(entry.inputs.iter().map(|port| latest.get(&port.identity).copied()).collect());
                 let telling = entry.outputs.iter().enumerate().filter(|(_, port)| is_telling(port));
-                latest.extend(telling.map(|(output, port)| (&port.sha256, Source { entry: index, output })));
+                latest.extend(telling.map(|(output, port)| (&port.identity, Source { entry: index, output })));
             }
             links
         });
@@ -57,7 +57,7 @@ impl Record {
             .entries
             .iter()
             .flat_map(|entry| &entry.inputs)
-            .map(|port| &port.sha256)
+            .map(|port| &port.identity)
             .collect();
         // By component and output: how often it was made, and whether it was ever read.
         let mut caches = BTreeMap::<&str, BTreeMap<&str, (usize, bool)>>::new();
@@ -68,7 +68,7 @@ impl Record {
             for port in entry.outputs.iter().filter(is_cache) {
                 let (count, is_read) = caches.entry(&entry.component).or_default().entry(&port.name).or_default();
                 *count += 1;
-                *is_read |= read.contains(&port.sha256);
+                *is_read |= read.contains(&port.identity);
             }
         }
         let warning = |(component, outputs): (&str, BTreeMap<&str, (usize, bool)>)| {

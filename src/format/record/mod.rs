@@ -1,13 +1,15 @@
 //! Records of runs. `docs/records.md` describes the format; every version of it must stay readable.
 
+mod contents;
 mod destination;
 mod error;
 mod graph_file;
 mod growth;
+mod journal;
 mod links;
+mod loading;
 mod port;
 pub mod rules;
-pub mod spool;
 mod write;
 
 use std::{
@@ -18,10 +20,13 @@ use std::{
 };
 
 use bytes::Bytes;
+pub use destination::Destination;
 use error::Damage;
 pub use error::RecordError;
 pub use graph_file::StaleGraph;
+pub use lineage_journal::frames::Setup;
 pub use links::Source;
+pub use loading::{Loading, MissingWeight, options_of};
 pub use port::Port;
 use serde::{Deserialize, Serialize};
 pub use write::Writer;
@@ -34,7 +39,10 @@ use crate::{
 };
 
 const MAGIC: &str = "lineage-tui run record ";
+/// That of the records of our own runs, which have every tensor's digest and statistics.
 const VERSION: u32 = 2;
+/// That of the records of programs, which the programs write themselves.
+const JOURNAL_VERSION: u32 = 3;
 /// Three little-endian u64: the lengths of the tensors and of the JSON, and the XXH3 of the JSON.
 const FRAME_HEAD: usize = 24;
 
@@ -49,7 +57,7 @@ enum Frame {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Header {
     pub program: String,
-    /// What was run, as an absolute path.
+    /// What was run: an absolute path, or the name of a recorded program.
     pub path: String,
     pub identity: Option<String>,
     /// By component, for those that have a graph.
@@ -75,7 +83,7 @@ pub struct Header {
 }
 
 /// One `InferenceSession` of a recorded program.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Session {
     pub component: String,
     pub providers: Vec<String>,
@@ -83,9 +91,22 @@ pub struct Session {
     pub process: u32,
     /// The file and line that made it.
     pub site: String,
+    /// `None` in a record from before it was kept.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub setup: Option<Setup>,
+    /// Set if it did not load.
+    #[serde(skip)]
+    pub failure: Option<LoadFailure>,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone)]
+pub struct LoadFailure {
+    pub error: String,
+    /// Whether the program went on, to load another session or to make a call.
+    pub was_caught: bool,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct GraphFile {
     pub path: String,
     /// Of the graph's own file, without its external data.
@@ -95,6 +116,12 @@ pub struct GraphFile {
     /// Where the model lies in the record, if it had no file of its own: its offset and its length.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub embedded: Option<(usize, usize)>,
+    /// Where its external data lay, if the program named a folder for them.
+    #[serde(skip)]
+    pub data_folder: Option<String>,
+    /// A copy that a recording which was killed may have left.
+    #[serde(skip)]
+    pub spare: Option<String>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -126,6 +153,15 @@ pub struct Call {
     /// The outputs that such a call asked for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub wanted: Vec<String>,
+    /// The outputs that were written over an input, each with that input.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub in_place: Vec<(String, String)>,
+    /// Whether the processor took subnormal numbers for zero on its thread.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub flushes_subnormals: bool,
+    /// Set if it is not the process that made the session, as after a `fork`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub process: Option<u32>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -142,10 +178,14 @@ pub struct Record {
     pub entries: Vec<Entry>,
     /// `None` if the record was cut short or is damaged.
     pub end: Option<End>,
+    /// Whether `--last` has dropped calls from its start.
+    pub lacks_start: bool,
     pub findings: Vec<Finding>,
     bytes: Bytes,
     grown: growth::Grown,
     links: OnceLock<links::Links>,
+    /// Set in a record of version 3.
+    journal: Option<journal::Journal>,
 }
 
 impl End {
@@ -154,6 +194,15 @@ impl End {
     /// As against a run that finished, or that was stopped from outside.
     pub fn has_failed(&self) -> bool {
         self.outcome.starts_with(Self::FAILED)
+    }
+}
+
+impl Call {
+    /// The `error` of one during which the program crashed or was killed.
+    const NEVER_RETURNED: &str = "the call never returned";
+
+    pub fn has_raised(&self) -> bool {
+        self.error.as_ref().is_some_and(|error| error != Self::NEVER_RETURNED)
     }
 }
 
@@ -197,7 +246,10 @@ impl Record {
     }
 
     fn read(&mut self, file: &[u8]) -> Result<(), Damage> {
-        let mut rest = frames_of(file)?;
+        let (version, mut rest) = frames_of(file)?;
+        if version == JOURNAL_VERSION {
+            return self.read_journal();
+        }
         while self.end.is_none() {
             let entries = self.entries.len();
             let damaged = Damage::Frame { offset: file.len() - rest.len(), entries };
@@ -219,9 +271,32 @@ impl Record {
         if !port.is_kept() {
             return Ok(None);
         }
-        match self.read_grown(port) {
-            Some(tensor) => Ok(Some(tensor)),
-            None => Err(self.error(Damage::Contents { value: port.value.clone() })),
+        let tensor = match &self.journal {
+            Some(journal) => journal.tensors.read(port),
+            None => self.read_grown(port),
+        };
+        tensor.map(Some).ok_or_else(|| self.damage_to(port))
+    }
+
+    /// Checks the contents of a port, if they were kept. In a journal, that costs only the bytes that the port added.
+    pub fn verify(&self, port: &Port) -> Result<(), RecordError> {
+        match &self.journal {
+            Some(journal) if journal.tensors.is_sound(port) => Ok(()),
+            Some(_) => Err(self.damage_to(port)),
+            None => self.tensor(port).map(drop),
+        }
+    }
+
+    fn damage_to(&self, port: &Port) -> RecordError {
+        self.error(Damage::Contents { value: port.value.clone() })
+    }
+
+    /// The port with its digest and all its statistics. A journal has neither, so its tensor is read for them, unless
+    /// that would take more than the `budget` of bytes.
+    pub fn measured(&self, port: &Port, budget: &mut usize) -> Option<Port> {
+        match &self.journal {
+            Some(journal) => journal.tensors.measured(port, budget),
+            None => Some(port.clone()),
         }
     }
 
@@ -256,8 +331,8 @@ fn part_of(file: &Bytes, offset: usize, len: usize) -> Option<Bytes> {
     (end <= file.len()).then(|| file.slice(offset..end))
 }
 
-/// What follows the first line, which must name a version that we read.
-fn frames_of(file: &[u8]) -> Result<&[u8], Damage> {
+/// The version that the first line names, which must be one that we read, and what follows that line.
+fn frames_of(file: &[u8]) -> Result<(u32, &[u8]), Damage> {
     let line_end = file.iter().take(64).position(|&byte| byte == b'\n');
     let (line, frames) = file.split_at(line_end.map_or(0, |end| end + 1));
     let line = String::from_utf8_lossy(line);
@@ -265,7 +340,7 @@ fn frames_of(file: &[u8]) -> Result<&[u8], Damage> {
         .strip_prefix(MAGIC)
         .and_then(|version| version.trim_end_matches('\n').parse().ok())
     {
-        Some(1..=VERSION) => Ok(frames),
+        Some(version @ 1..=JOURNAL_VERSION) => Ok((version, frames)),
         Some(version) => Err(Damage::LaterVersion { version }),
         None => Err(files::impostor(file).map_or(Damage::NotARecord, Damage::Impostor)),
     }

@@ -13,8 +13,10 @@ pub struct Port {
     pub value: String,
     pub dtype: String,
     pub shape: Vec<usize>,
-    pub sha256: String,
-    /// Over the finite elements; `None` if there is none.
+    /// Ports that have the same hold the same values. It is their digest, or in a journal the tensor's id.
+    #[serde(rename = "sha256")]
+    pub identity: String,
+    /// Over the finite elements. `None` if there is none, and in a journal until the port is measured.
     pub min: Option<f64>,
     pub max: Option<f64>,
     pub mean: Option<f64>,
@@ -35,7 +37,14 @@ pub struct Port {
     /// Of an empty sequence, which could not be given to a graph without it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub item_dtype: Option<String>,
+    /// In a journal, this stands in place of `offset` and `extends`.
+    #[serde(skip)]
+    pub(super) stored: Option<TensorId>,
 }
+
+/// A place among a journal's tensors.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct TensorId(pub usize);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Base {
@@ -83,7 +92,7 @@ impl Port {
             value: value.into(),
             dtype: tensor.dtype().name().into(),
             shape: tensor.shape().to_vec(),
-            sha256: tensor.digest().to_string(),
+            identity: tensor.digest().to_string(),
             min: finite(stats.min),
             max: finite(stats.max),
             mean: finite(stats.mean),
@@ -100,13 +109,13 @@ impl Port {
         Self {
             dtype,
             shape,
-            sha256: String::new(),
+            identity: String::new(),
             ..Self::describing(name, name, &Tensor::absent())
         }
     }
 
     pub fn is_unseen(&self) -> bool {
-        self.sha256.is_empty()
+        self.identity.is_empty()
     }
 
     pub fn dtype(&self) -> Option<DType> {
@@ -139,7 +148,7 @@ impl Port {
             _ if self.is_unseen() => false,
             Some(DType::String) => self.strings.is_some(),
             Some(DType::Sequence | DType::Map | DType::Absent) => self.items.iter().all(Self::is_kept),
-            _ => self.offset.is_some(),
+            _ => self.offset.is_some() || self.stored.is_some(),
         }
     }
 

@@ -56,11 +56,6 @@ impl Writer {
         Ok(writer)
     }
 
-    /// The bytes so far.
-    pub fn len(&self) -> usize {
-        self.next_offset
-    }
-
     /// Where the record is now.
     pub fn path(&self) -> &Path {
         &self.destination.working

@@ -15,6 +15,7 @@ use crate::{
     finding::{Finding, accepted},
     format::{
         onnx::Model,
+        record::Loading,
         workflow::{Document, Folder},
     },
     graph::operators::Operators,
@@ -32,6 +33,8 @@ pub struct Program {
     file_faults: Vec<FileFault>,
     graphs: TiVec<ComponentId, Option<Arc<Model>>>,
     operators: TiVec<ComponentId, OnceLock<Joined>>,
+    /// How a recorded program loaded each.
+    pub loadings: TiVec<ComponentId, Arc<Loading>>,
 }
 
 impl Program {
@@ -46,6 +49,7 @@ impl Program {
             file_faults: Vec::new(),
             graphs: ti_vec![None; count],
             operators: ti_vec![OnceLock::new(); count],
+            loadings: ti_vec![Arc::default(); count],
         }
     }
 
@@ -120,6 +124,11 @@ impl Program {
 
     pub fn graph(&self, component: ComponentId) -> Option<&Arc<Model>> {
         self.graphs[component].as_ref()
+    }
+
+    /// Whether ONNX Runtime runs it: it has a graph, or a model that only the runtime can read.
+    pub fn has_session(&self, component: ComponentId) -> bool {
+        self.graph(component).is_some() || self.loadings[component].ort_format.is_some()
     }
 
     /// The nodes of the component's graph, joined on first use.

@@ -131,7 +131,7 @@ fn bisect_run(
     }
     // The run only leads up to each invocation, and must not meet the fault on the way.
     let plain = Settings {
-        optimize: Optimize::None,
+        optimize: Some(Optimize::None),
         ..context.settings.clone()
     };
     let mut debugger = Debugger::new(question.open_runnable()?, context.with_settings(plain).uncounted());

@@ -27,6 +27,8 @@ pub struct Judgement {
     pub findings: Vec<Finding>,
     /// How much was looked at, a phrase for each kind of thing.
     pub coverage: Vec<String>,
+    /// What a record holds.
+    holds: Vec<String>,
     /// If a manifest's files were verified: the verdict on each node, by its id.
     pub nodes: Option<BTreeMap<String, Node>>,
 }
@@ -58,6 +60,7 @@ impl Judgement {
     pub fn add_contents(&mut self, opened: &Opened, has_artifacts: bool, context: &Context) -> Result<(), Cancelled> {
         let contents = check_contents(opened, &context.progress)?;
         self.coverage.extend(contents.coverage());
+        self.holds.clone_from(&contents.holds);
         self.checks.merge(contents.checks);
         self.add_findings(contents.findings);
         if let Some(set) = &opened.weights
@@ -100,6 +103,7 @@ impl Judgement {
             accepted: !self.checks.conclusion().is_failure(),
             headline: headline.clone(),
             coverage: self.coverage,
+            holds: self.holds,
             nodes: self.nodes,
             errors,
             warnings: self.findings.len() - errors,

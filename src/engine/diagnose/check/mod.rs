@@ -35,6 +35,8 @@ pub struct ContentCheck {
     weights_read: Share,
     /// The tensors of a record that were compared with their digests.
     tensors_hashed: Share,
+    /// What a record holds.
+    holds: Vec<String>,
 }
 
 /// How much of something was looked at.

@@ -17,6 +17,9 @@ pub struct Summary {
     pub accepted: bool,
     pub headline: String,
     pub coverage: Vec<String>,
+    /// What a record holds.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub holds: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nodes: Option<BTreeMap<String, Node>>,
     #[serde(skip)]
@@ -47,7 +50,12 @@ impl Node {
 impl Report for Summary {
     fn printout(&self, path: &Path) -> Printout {
         let counts = format!("{}, {}", counted(self.errors, "error"), counted(self.warnings, "warning"));
-        let mut lines = self.coverage.clone();
+        let mut lines = Vec::new();
+        if !self.holds.is_empty() {
+            lines.push(format!("{} holds:", path.display()));
+            lines.extend(self.holds.iter().map(|phrase| format!("  {phrase}")));
+        }
+        lines.extend_from_slice(&self.coverage);
         lines.push(format!("{}: {} ({counts})", path.display(), self.headline));
         if let Some(rule) = self.first_rule {
             lines.push(format!("`lineage-tui explain {}` says more about that rule.", rule.id));

@@ -17,13 +17,14 @@ pub fn unfinished(record: &Record) -> Option<Finding> {
 }
 
 pub fn check(record: &Record, check: &mut ContentCheck, progress: &Progress) -> Result<(), Cancelled> {
-    let mut first_damage = None;
+    check.holds = record.contents();
+    let mut first_damage = record.verify_kept().err();
     let mut not_kept = 0;
     progress.expect(record.ports().count() as u64);
     for port in record.ports() {
-        match record.tensor(port) {
-            Ok(Some(_)) => check.checks.passed += 1,
-            Ok(None) => not_kept += 1,
+        match record.verify(port) {
+            Ok(()) if port.is_kept() => check.checks.passed += 1,
+            Ok(()) => not_kept += 1,
             Err(damage) => _ = first_damage.get_or_insert(damage),
         }
         check.tensors_hashed.count(port.is_kept());
@@ -31,10 +32,18 @@ pub fn check(record: &Record, check: &mut ContentCheck, progress: &Progress) -> 
     }
     check.add_findings(Vec::from_iter(first_damage.map(Finding::from)));
     if not_kept > 0 {
-        check.leave_unchecked(counted(not_kept, "tensor"), "the record holds only their statistics and digests");
+        check.leave_unchecked(counted(not_kept, "tensor"), why_not_kept(record));
     }
     if !record.is_finished() && accepted(&record.findings) {
         check.leave_unchecked("the rest of the run", "the record is unfinished");
     }
     Ok(())
+}
+
+fn why_not_kept(record: &Record) -> &'static str {
+    if record.header.has_tensors {
+        "the recorder could not read them"
+    } else {
+        "the record holds only their statistics and digests"
+    }
 }

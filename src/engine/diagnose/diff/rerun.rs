@@ -8,7 +8,7 @@ use crate::{
         debugger::Unfinished,
         probe::{Call, ProbeError, as_taken},
     },
-    format::record::{Entry, Record, RecordError, StaleGraph},
+    format::record::{Entry, MissingWeight, Record, RecordError, StaleGraph},
     graph::{
         operators::{GraphError, Holder, NodePath, Operators},
         precision::Emulation,
@@ -33,6 +33,8 @@ pub enum RerunError {
     NotAGraph { component: String },
     #[error(transparent)]
     Stale(#[from] StaleGraph),
+    #[error(transparent)]
+    Weights(#[from] MissingWeight),
     #[error("the record has no tensors")]
     NoTensors,
     #[error("--no-operators was given")]
@@ -71,7 +73,9 @@ pub fn open_graph(record: &Record, component: &str) -> Result<Arc<Operators>, Re
     let Some(file) = record.header.graphs.get(component) else {
         return Err(RerunError::NotAGraph { component: component.into() });
     };
-    Ok(Arc::new(Operators::of(record.reopen(file)?)?))
+    let model = record.reopen(file)?;
+    let supplied = record.loading_of(component)?.supplied_to(&model);
+    Ok(Arc::new(Operators::of(supplied.unwrap_or(model))?))
 }
 
 /// The graph with the inputs that the invocation had.

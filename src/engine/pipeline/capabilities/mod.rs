@@ -81,4 +81,7 @@ pub struct Labels {
 pub trait Replay {
     /// Its invocations are numbered as the run's.
     fn record(&self) -> &Arc<Record>;
+
+    /// For a replay that has failed at this invocation: the first recorded output from there on that is not finite.
+    fn recorded_nonfinite(&self, from: usize) -> Option<Finding>;
 }

@@ -2,11 +2,14 @@
 
 use crate::{
     engine::{
-        pipeline::rules::{RECORD_MODEL, RECORD_REPLAY},
+        pipeline::rules::{RECORD_LOAD, RECORD_MODEL, RECORD_REPLAY},
         run::{RunError, rules::RUN_INPUT},
     },
     finding::{Finding, listed},
-    format::{onnx::ModelError, record::StaleGraph},
+    format::{
+        onnx::ModelError,
+        record::{MissingWeight, StaleGraph},
+    },
 };
 
 /// Each `record` is the record's name.
@@ -22,6 +25,14 @@ pub enum ReplayError {
     InputsGiven,
     #[error("`{component}` cannot be replayed: {why}")]
     Stale { component: String, why: StaleGraph },
+    #[error("`{component}` cannot be replayed: {why}")]
+    Weights { component: String, why: MissingWeight },
+    #[error("`{component}` failed to load in the program: {why}")]
+    Load {
+        component: String,
+        why: String,
+        site: String,
+    },
     #[error("{record} cannot be replayed: it holds the calls of a PyTorch module")]
     OfModule { record: String },
     #[error("{record} cannot be replayed: it was made with --no-tensors")]
@@ -53,6 +64,10 @@ impl From<ReplayError> for Finding {
                     format!("put the model beside the record, or name it or another with --model {component}=FILE");
                 under(&RECORD_MODEL).about(component).help(help)
             }
+            Weights { component, .. } => under(&RECORD_REPLAY).about(component),
+            Load { component, site, .. } => under(&RECORD_LOAD)
+                .about(component)
+                .help(format!("the session was made at {site}")),
             OfModule { record }
             | NoTensors { record }
             | TooManyPorts { record, .. }

@@ -2,32 +2,28 @@
 
 mod backend;
 mod error;
+mod models;
 mod plan;
 mod tape;
 
 use std::{
-    collections::BTreeMap,
     path::{Path, PathBuf},
     sync::{Arc, OnceLock},
 };
 
 use error::ReplayError;
+use models::ChosenModels;
 use plan::Calls;
 use typed_index_collections::ti_vec;
 
 use super::{
-    Kind, Opening, Pipeline, Prepared, Replay, Request, flags::MODEL, rules::RECORD_MODEL, unreadable,
+    Kind, Opening, Pipeline, Prepared, Replay, Request, flags::MODEL, rules::RECORD_NONFINITE, unreadable,
     values::supply_of,
 };
 use crate::{
     engine::run::{Backend, MadeUp, Run, Setup},
-    finding::Finding,
-    format::{
-        files::{has_extension, typed_path},
-        onnx::Model,
-        record::{GraphFile, Record, StaleGraph},
-        workflow::Folder,
-    },
+    finding::{Finding, Unchecked},
+    format::{files::has_extension, record::Record, workflow::Folder},
     graph::workflow::Program,
     tensor::Tensor,
 };
@@ -41,9 +37,6 @@ pub const KIND: Kind = Kind {
     open,
     read_metadata: None,
 };
-
-/// By component: the files that `--model` named.
-type ChosenModels = BTreeMap<String, String>;
 
 struct ReplayedRecord {
     calls: Arc<Calls>,
@@ -59,57 +52,17 @@ fn recognise(path: &Path) -> Option<PathBuf> {
     (!path.is_dir() && has_extension(path, "run")).then(|| path.into())
 }
 
-/// Digests take seconds, so on opening they are used only to choose among several files.
-fn find_model(record: &Record, file: &GraphFile) -> Result<Model, StaleGraph> {
-    match &record.places_of(file)[..] {
-        [only] if file.embedded.is_none() => Model::open(only).map_err(|_| StaleGraph::Graph(file.path.clone())),
-        _ => record.reopen(file),
-    }
-}
-
 fn chosen_models(request: &Request) -> ChosenModels {
     request.assignments(&MODEL).into_iter().collect()
-}
-
-/// A chosen model must open. Of the recorded ones that a call needs and that do not, the first is given.
-fn attach_models(
-    record: &Record,
-    chosen: &ChosenModels,
-    program: &mut Program,
-) -> Result<Option<ReplayError>, ReplayError> {
-    let graphs = &record.header.graphs;
-    if let Some(unknown) = chosen.keys().find(|name| !graphs.contains_key(*name)) {
-        return Err(ReplayError::UnknownGraph {
-            name: unknown.clone(),
-            known: graphs.keys().cloned().collect(),
-        });
-    }
-    let mut first_stale = None;
-    for (component, file) in graphs {
-        if let Some(path) = chosen.get(component) {
-            let model = Model::open(&typed_path(path.as_ref()));
-            let model = model.map_err(|why| ReplayError::UnreadableModel { path: path.clone(), why })?;
-            program.attach(component, model.into());
-            continue;
-        }
-        let is_called = program.plan.component_named(component).is_some();
-        match find_model(record, file) {
-            Ok(model) => program.attach(component, model.into()),
-            Err(why) if is_called && first_stale.is_none() => {
-                first_stale = Some(ReplayError::Stale { component: component.clone(), why });
-            }
-            Err(_) => {}
-        }
-    }
-    Ok(first_stale)
 }
 
 fn open(path: &Path, request: &Request) -> Opening {
     let record = Record::open(path).map_err(unreadable(path))?;
     let chosen = chosen_models(request);
-    let (plan, calls) = plan::plan(record.into());
+    let (plan, mut calls) = plan::plan(record.into());
+    calls.has_chosen_models = !chosen.is_empty();
     let mut program = Program::new(plan, Folder::new(&path.with_file_name("")));
-    let stale = attach_models(&calls.record, &chosen, &mut program)?;
+    let stale = models::attach(&calls.record, &chosen, &mut program)?;
     let fault = plan::obstacle(&calls).or(stale.map(Finding::from));
     Ok(Arc::new(ReplayedRecord {
         calls: calls.into(),
@@ -124,26 +77,34 @@ impl Replay for ReplayedRecord {
     fn record(&self) -> &Arc<Record> {
         &self.calls.record
     }
+
+    fn recorded_nonfinite(&self, from: usize) -> Option<Finding> {
+        let entries = self.record().entries.get(from..)?;
+        let (entry, port, text) = entries.iter().find_map(|entry| {
+            entry
+                .outputs
+                .iter()
+                .find_map(|port| Some((entry, port, port.stats().nonfinite_text()?)))
+        })?;
+        let message =
+            format!("the replay does not get to {}, whose recorded `{}` has {text}", entry.title(), port.name);
+        let help = entry.call.as_ref().map(|call| format!("the call was made at {}", call.site));
+        Some(Finding::error(&RECORD_NONFINITE, message).about(&entry.component).help(help))
+    }
 }
 
 impl ReplayedRecord {
-    fn check_digests(&self) -> Result<Vec<Finding>, ReplayError> {
-        let mut warnings = Vec::new();
-        for (id, (component, _)) in self.program.plan.components.iter_enumerated() {
-            let Some((file, model)) = self.record().header.graphs.get(&**component).zip(self.program.graph(id)) else {
-                continue;
-            };
-            match (file.check(model), self.chosen.get(&**component)) {
-                (Ok(()), _) => {}
-                (Err(why), None) => return Err(ReplayError::Stale { component: component.to_string(), why }),
-                (Err(_), Some(other)) => {
-                    let message =
-                        format!("`{component}` is replayed on {other}, which is not the model that was recorded");
-                    warnings.push(Finding::warning(&RECORD_MODEL, message).about(component.to_string()));
-                }
-            }
+    /// What the recorded run did, or would have done, outside the record.
+    fn unchecked(&self) -> Vec<Unchecked> {
+        let record = self.record();
+        let mut unchecked = Vec::new();
+        if record.lacks_start {
+            unchecked.push(Unchecked::new("the program's earlier calls", "--last has dropped them"));
         }
-        Ok(warnings)
+        if !record.is_finished() {
+            unchecked.push(Unchecked::new("the rest of the recorded run", record.outcome()));
+        }
+        unchecked
     }
 }
 
@@ -166,9 +127,13 @@ impl Pipeline for ReplayedRecord {
         if let Some(fault) = &self.fault {
             return Err(fault.clone());
         }
-        let checked = self.checked.get_or_init(|| Ok(self.check_digests()?));
+        let checked = self
+            .checked
+            .get_or_init(|| Ok(models::check_digests(self.record(), &self.chosen, &self.program)?));
         warnings.extend(checked.clone()?);
-        let calls = Tensor::from_i64(vec![1], [self.record().entries.len() as i64]);
+        // The tape answers the turn after the last call with the load that ended the program.
+        let turns = self.record().entries.len() + usize::from(self.calls.fatal_load().is_some());
+        let calls = Tensor::from_i64(vec![1], [turns as i64]);
         let goes_on = Tensor::from_bool(vec![1], true);
         let backend: Arc<dyn Backend> = self.calls.clone();
         let setup = Setup {
@@ -176,6 +141,7 @@ impl Pipeline for ReplayedRecord {
             settings: None,
             made_up: self.record().header.made_up.then_some(MadeUp::InRecord),
             tape: Some(self.calls.clone()),
+            unchecked: self.unchecked(),
         };
         let supply = supply_of([(plan::CALLS.into(), calls), (plan::GOES_ON.into(), goes_on)].into());
         Ok(Prepared { supply, setup })
@@ -215,6 +181,7 @@ impl Pipeline for ReplayedRecord {
     fn findings_for_run(&self) -> Vec<Finding> {
         let mut findings = self.program.findings_for_run();
         findings.extend(self.record().findings.iter().filter(|finding| !finding.is_error()).cloned());
+        findings.extend(self.calls.caught_loads());
         findings.extend(self.record().unfed_caches());
         findings
     }

@@ -36,6 +36,8 @@ pub struct Calls {
     pub kinds: Vec<CallKind>,
     /// As far as the limit allows.
     pub kind_of_call: Vec<usize>,
+    /// Whether `--model` has named any.
+    pub has_chosen_models: bool,
 }
 
 /// What the calls of one kind have in common.
@@ -77,7 +79,12 @@ fn sort_into_kinds(record: Arc<Record>) -> Calls {
         kinds[kind].calls.push(index);
         kind_of_call.push(kind);
     }
-    Calls { record, kinds, kind_of_call }
+    Calls {
+        record,
+        kinds,
+        kind_of_call,
+        has_chosen_models: false,
+    }
 }
 
 /// What keeps the record from being replayed, its models aside.

@@ -1,5 +1,7 @@
 //! The inputs of each replayed call.
 
+use std::collections::HashSet;
+
 use super::{error::ReplayError, plan::Calls};
 use crate::{
     engine::run::{Run, RunError, Tape, TapedCall},
@@ -9,6 +11,35 @@ use crate::{
 };
 
 impl Calls {
+    /// Whether the call failed, and the program went on to another.
+    pub fn was_caught(&self, call: usize) -> bool {
+        self.record.entries[call].error().is_some() && call + 1 < self.record.entries.len()
+    }
+
+    /// The sessions that failed to load, of those that the program got past or of the others.
+    fn failed_loads(&self, were_caught: bool) -> impl Iterator<Item = ReplayError> {
+        self.record.header.sessions.iter().filter_map(move |session| {
+            let failure = session.failure.as_ref().filter(|failure| failure.was_caught == were_caught)?;
+            Some(ReplayError::Load {
+                component: session.component.clone(),
+                why: failure.error.clone(),
+                site: session.site.clone(),
+            })
+        })
+    }
+
+    /// The first load that failed and that nothing followed.
+    pub fn fatal_load(&self) -> Option<ReplayError> {
+        self.failed_loads(false).next()
+    }
+
+    /// A warning for each, but once for a load that was tried again and again.
+    pub fn caught_loads(&self) -> impl Iterator<Item = Finding> {
+        let mut seen = HashSet::new();
+        let distinct = self.failed_loads(true).filter(move |error| seen.insert(error.to_string()));
+        distinct.map(|error| Finding::from(error).lowered())
+    }
+
     /// In a fork, an input that was an earlier call's output is what that call has given now.
     fn passed_on(&self, run: &Run, input: usize) -> Option<Tensor> {
         let Source { entry, output } = self.record.source_of(run.invocations, input)?;
@@ -35,14 +66,20 @@ impl Calls {
             port: port.name.clone(),
             type_text: port.type_text(),
         };
-        Ok(self.record.tensor(port).map_err(Finding::from)?.ok_or_else(unseen)?)
+        match self.record.tensor(port).map_err(Finding::from)? {
+            Some(tensor) => Ok(tensor),
+            // It is most likely why the call raised, and the calls after it can still be made.
+            None if self.was_caught(run.invocations) => Ok(Tensor::absent()),
+            None => Err(unseen().into()),
+        }
     }
 }
 
 impl Tape for Calls {
     fn next_call(&self, run: &Run) -> Result<TapedCall, RunError> {
         let Some(entry) = self.record.entries.get(run.invocations) else {
-            return Err(ReplayError::NoMoreCalls { record: self.record.name.clone() }.into());
+            let no_more = || ReplayError::NoMoreCalls { record: self.record.name.clone() };
+            return Err(self.fatal_load().unwrap_or_else(no_more).into());
         };
         let kind = self.kind_of_call[run.invocations];
         let mut inputs = Vec::new();

@@ -35,6 +35,7 @@ pub struct SessionOptions {
     pub provider: String,
     threads: Option<usize>,
     config_entries: Vec<(String, String)>,
+    custom_ops: Vec<std::path::PathBuf>,
 }
 
 /// How a model fails. It is an answer about the model, and no error of ours.
@@ -70,11 +71,12 @@ pub struct IsolatedRuntime {
 impl SessionOptions {
     pub fn of(settings: &Settings) -> Self {
         Self {
-            optimize: settings.optimize,
+            optimize: settings.level(),
             disabled: settings.disabled_optimizers.clone(),
             provider: settings.provider.clone(),
             threads: settings.threads,
             config_entries: settings.config_entries.clone(),
+            custom_ops: settings.custom_ops.clone(),
         }
     }
 
@@ -94,11 +96,12 @@ impl SessionOptions {
 
     fn settings(&self) -> Settings {
         Settings {
-            optimize: self.optimize,
+            optimize: Some(self.optimize),
             disabled_optimizers: self.disabled.clone(),
             provider: self.provider.clone(),
             threads: self.threads,
             config_entries: self.config_entries.clone(),
+            custom_ops: self.custom_ops.clone(),
             offline: true,
             ..Settings::default()
         }

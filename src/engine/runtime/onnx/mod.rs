@@ -9,8 +9,10 @@ mod optimisers;
 mod placements;
 mod profile;
 mod provider;
+mod recorded;
 mod session;
 mod source;
+mod subnormals;
 mod value;
 
 use std::{
@@ -28,6 +30,7 @@ use ort::{
 pub use placements::Placements;
 pub use profile::KernelTime;
 use provider::Provider;
+pub use recorded::{REPLAYED_CONFIG_KEYS, effective_setup, is_replayed};
 pub use session::{Session, SharedCache};
 
 use crate::engine::context::{Context, Settings};

@@ -53,7 +53,7 @@ impl Runtime {
     pub fn optimisers(&self, provider: &str) -> Result<Vec<String>, RuntimeError> {
         let log = Log::default();
         let settings = Settings {
-            optimize: Optimize::All,
+            optimize: Some(Optimize::All),
             provider: provider.into(),
             log: Some(log.clone()),
             ..Settings::default()

@@ -1,29 +1,36 @@
 //! One loaded graph, and passing our tensors in and out of it.
 
-use std::{ffi::CString, ptr, sync::Arc};
+use std::{
+    ffi::CString,
+    path::{Path, PathBuf},
+    ptr,
+    sync::Arc,
+};
 
+use bytes::Bytes;
 use ort::{
     AsPointer, ErrorCode,
     logging::LogLevel,
-    session::{
-        RunOptions,
-        builder::{GraphOptimizationLevel, SessionBuilder},
-    },
+    session::{RunOptions, builder::SessionBuilder},
 };
 
 use super::{
-    KernelTime, OrtError, Runtime, RuntimeError, profile,
+    KernelTime, OrtError, Runtime, RuntimeError, effective_setup, profile,
+    recorded::{self, Supplied},
     source::Source,
+    subnormals::with_flushing,
     value::{Value, call},
 };
 use crate::{
-    engine::context::{Context, Interrupt, Optimize, Settings},
-    format::onnx::Model,
+    engine::context::{Context, Interrupt, Settings},
+    format::{
+        onnx::Model,
+        record::{Loading, Setup},
+    },
     tensor::{DType, Room, Tensor},
 };
 
 const DATA_FOLDER_KEY: &str = "session.model_external_initializers_file_folder_path";
-const DISABLED_KEY: &str = "optimization.disable_specified_optimizers";
 /// Without it, a model past 2 GB cannot be saved.
 const OPTIMISED_DATA_KEY: &str = "session.optimized_model_external_initializers_file_name";
 
@@ -35,25 +42,31 @@ pub struct SharedCache<'a> {
     pub room: &'a Room,
 }
 
-pub struct Session(ort::session::Session);
+pub struct Session {
+    inner: ort::session::Session,
+    /// For the runs from now on.
+    pub flushes_subnormals: bool,
+    /// It comes last, so that it is dropped after the session that reads it.
+    _supplied: Supplied,
+}
 
-/// All but the provider.
-fn configured(runtime: &Runtime, source: &Source, settings: &Settings) -> ort::Result<SessionBuilder> {
-    let level = match settings.optimize {
-        Optimize::None => GraphOptimizationLevel::Disable,
-        Optimize::Basic => GraphOptimizationLevel::Level1,
-        Optimize::Extended => GraphOptimizationLevel::Level2,
-        Optimize::All => GraphOptimizationLevel::All,
-    };
-    let mut builder = ort::session::Session::builder(&runtime.environment)?.with_optimization_level(level)?;
+/// All but the provider and the supplied weights.
+fn configured(
+    runtime: &Runtime,
+    source: &Source,
+    settings: &Settings,
+    recorded: &Setup,
+) -> ort::Result<SessionBuilder> {
+    let builder = ort::session::Session::builder(&runtime.environment)?;
+    let mut builder = recorded::with_setup(builder, &effective_setup(recorded, settings))?;
+    for library in &settings.custom_ops {
+        builder = builder.with_operator_library(library)?;
+    }
     if settings.is_frugal {
         builder = builder.with_memory_pattern(false)?.with_prepacking(false)?;
     }
     if let Some(prefix) = &settings.profile {
         builder = builder.with_profiling(prefix)?;
-    }
-    if !settings.disabled_optimizers.is_empty() {
-        builder = builder.with_config_entry(DISABLED_KEY, settings.disabled_optimizers.join(";"))?;
     }
     for (key, value) in &settings.config_entries {
         builder = builder.with_config_entry(key, value)?;
@@ -75,29 +88,70 @@ fn configured(runtime: &Runtime, source: &Source, settings: &Settings) -> ort::R
 impl Session {
     /// `owner` names the graph in messages.
     pub fn load(runtime: &Runtime, model: &Model, owner: &str, context: &Context) -> Result<Self, RuntimeError> {
-        let settings = &context.settings;
-        let refused = |why: String, lacks_kernel: bool| RuntimeError::Load {
-            owner: owner.into(),
-            path: model.path.clone(),
-            why,
-            lacks_kernel,
-        };
-        let refused_by_ort = |error: ort::Error| refused(error.to_string(), error.code() == ErrorCode::NotImplemented);
-        let emulated = settings.emulation.map(|emulation| emulation.apply(model)).transpose()?;
+        Self::load_as(runtime, model, &Arc::default(), owner, context)
+    }
+
+    /// As a recorded program loaded it, but for what the settings choose.
+    pub fn load_as(
+        runtime: &Runtime,
+        model: &Model,
+        loading: &Arc<Loading>,
+        owner: &str,
+        context: &Context,
+    ) -> Result<Self, RuntimeError> {
+        let emulated = context.settings.emulation.map(|emulation| emulation.apply(model)).transpose()?;
         let model = emulated.as_ref().unwrap_or(model);
-        let source = Source::of(model).map_err(|error| refused(error.to_string(), false))?;
-        let builder = configured(runtime, &source, settings).map_err(refused_by_ort)?;
-        let mut builder = runtime.with_provider(builder, settings)?;
-        let canceler = builder.canceler();
-        let commit = || match &source {
-            Source::Memory { bytes, .. } => builder.commit_from_memory(bytes),
-            Source::File => builder.commit_from_file(&model.path),
+        let source = Source::of(model).map_err(|error| refusal(owner, &model.path, error, false))?;
+        Self::commit(runtime, &model.path, &source, loading, owner, context)
+    }
+
+    /// For a model in the `.ort` format, which we cannot read ourselves.
+    pub fn load_ort_format(
+        runtime: &Runtime,
+        (path, bytes): &(PathBuf, Bytes),
+        loading: &Arc<Loading>,
+        owner: &str,
+        context: &Context,
+    ) -> Result<Self, RuntimeError> {
+        if context.settings.emulation.is_some() {
+            return Err(refusal(owner, path, "--emulate cannot rewrite a model in the .ort format", false));
+        }
+        let source = Source::Memory {
+            bytes: bytes.clone(),
+            data_folder: path.with_file_name(""),
         };
+        Self::commit(runtime, path, &source, loading, owner, context)
+    }
+
+    fn commit(
+        runtime: &Runtime,
+        path: &Path,
+        source: &Source,
+        loading: &Arc<Loading>,
+        owner: &str,
+        context: &Context,
+    ) -> Result<Self, RuntimeError> {
+        let settings = &context.settings;
+        let refused = |error: ort::Error| refusal(owner, path, &error, error.code() == ErrorCode::NotImplemented);
+        let builder = configured(runtime, source, settings, &loading.setup).map_err(refused)?;
+        let mut builder = runtime.with_provider(builder, settings)?;
+        let supplied = recorded::supply(&mut builder, loading).map_err(|error| refusal(owner, path, error, false))?;
+        let canceler = builder.canceler();
+        let commit = || match source {
+            Source::Memory { bytes, .. } => builder.commit_from_memory(bytes),
+            Source::File => builder.commit_from_file(path),
+        };
+        // The first session that asks for it would leave this thread flushing subnormal numbers.
+        let commit = || with_flushing(false, commit);
         match context.interrupt().during(move || _ = canceler.cancel(), commit) {
-            Ok(session) => Ok(Self(session)),
+            Ok(inner) => Ok(Self {
+                inner,
+                flushes_subnormals: false,
+                _supplied: supplied,
+            }),
             Err(error) => {
                 context.check_cancelled()?;
-                Err(refused_by_ort(error))
+                Err(refused(error))
             }
         }
     }
@@ -112,9 +166,38 @@ impl Session {
         results.map(|(tensor, name)| tensor.ok_or_else(|| unreadable(name))).collect()
     }
 
+    /// `in_place` has outputs that are written over a copy of an input, each with that input. An operator may then
+    /// leave alone what it would otherwise clear.
+    pub fn run_in_place<'a>(
+        &mut self,
+        inputs: impl Iterator<Item = (&'a str, &'a Tensor)>,
+        outputs: impl Iterator<Item = &'a str> + Clone,
+        in_place: &[(String, String)],
+        interrupt: &Interrupt,
+    ) -> Result<Vec<Tensor>, OrtError> {
+        let (names, tensors) = present(inputs);
+        let input_under = |output: &str| {
+            let (_, input) = in_place.iter().find(|(written, _)| written == output)?;
+            names.iter().position(|name| name == input)
+        };
+        let targets: Vec<_> = outputs.clone().map(input_under).collect();
+        let value = |(index, tensor)| match targets.contains(&Some(index)) {
+            true => Value::writable(tensor),
+            false => Value::of(tensor),
+        };
+        let values = tensors.iter().enumerate().map(value).collect::<Result<Vec<_>, _>>()?;
+        let fresh = self.call(&c_strings(names)?, &values, &c_strings(outputs.clone())?, &targets, interrupt)?;
+        let mut fresh = fresh.iter();
+        let results = targets
+            .iter()
+            .filter_map(|target| target.map_or_else(|| fresh.next(), |input| values.get(input)));
+        let read = |(value, name): (&Value, &str)| value.to_tensor()?.ok_or_else(|| unreadable(name));
+        results.zip(outputs).map(read).collect()
+    }
+
     /// Of the runs so far, if the session was loaded with a profile.
     pub fn end_profile(&mut self) -> Option<Vec<KernelTime>> {
-        profile::read(self.0.end_profiling().ok()?.as_ref())
+        profile::read(self.inner.end_profiling().ok()?.as_ref())
     }
 
     /// An absent input is left out. An output of a type that we do not read is `None`.
@@ -131,7 +214,7 @@ impl Session {
         if outputs.is_empty() {
             return Ok(Vec::new());
         }
-        let results = self.call(&c_strings(names)?, &values, &outputs, 0, interrupt)?;
+        let results = self.call(&c_strings(names)?, &values, &outputs, &vec![None; outputs.len()], interrupt)?;
         results.iter().map(Value::to_tensor).collect()
     }
 
@@ -151,32 +234,34 @@ impl Session {
             values.push(Value::over(guard.bytes(), cache.dtype, &cache.room.shape())?);
         }
         let wanted = c_strings(outputs.iter().copied().chain(caches.iter().map(|cache| cache.output)))?;
-        let results = self.call(&c_strings(names)?, &values, &wanted, caches.len(), interrupt)?;
+        let of_caches = (values.len() - caches.len()..values.len()).map(Some);
+        let targets: Vec<_> = outputs.iter().map(|_| None).chain(of_caches).collect();
+        let results = self.call(&c_strings(names)?, &values, &wanted, &targets, interrupt)?;
         let read = |(value, name): (Value<'static>, &&str)| value.into_tensor()?.ok_or_else(|| unreadable(name));
         results.into_iter().zip(outputs).map(read).collect()
     }
 
-    /// The last `shared` inputs are also the last outputs, which are not given back.
+    /// `targets` has, for each output, the input that it is written over. Only the other outputs are given back.
     fn call(
         &mut self,
         input_names: &[CString],
         inputs: &[Value],
         output_names: &[CString],
-        shared: usize,
+        targets: &[Option<usize>],
         interrupt: &Interrupt,
     ) -> Result<Vec<Value<'static>>, OrtError> {
         let options = Arc::new(RunOptions::new().map_err(|error| OrtError::Failed { message: error.to_string() })?);
         let terminable = options.clone();
+        let flushes = self.flushes_subnormals;
         let input_names: Vec<_> = input_names.iter().map(|name| name.as_ptr()).collect();
         let output_names: Vec<_> = output_names.iter().map(|name| name.as_ptr()).collect();
         let inputs: Vec<_> = inputs.iter().map(|value| value.pointer.cast_const()).collect();
-        let own = output_names.len() - shared;
-        let mut outputs = vec![ptr::null_mut(); own];
-        outputs.extend(inputs[inputs.len() - shared..].iter().map(|value| value.cast_mut()));
+        let output = |target: &Option<usize>| target.map_or(ptr::null_mut(), |input| inputs[input].cast_mut());
+        let mut outputs: Vec<_> = targets.iter().map(output).collect();
         // SAFETY: each list outlives the call and has the length that is passed. The outputs are ours afterwards.
         let run = || unsafe {
             call!(Run(
-                self.0.ptr_mut(),
+                self.inner.ptr_mut(),
                 options.ptr(),
                 input_names.as_ptr(),
                 inputs.as_ptr(),
@@ -186,8 +271,18 @@ impl Session {
                 outputs.as_mut_ptr()
             ))
         };
-        interrupt.during(move || _ = terminable.terminate(), run)?;
-        Ok(outputs.into_iter().take(own).map(Value::owning).collect())
+        interrupt.during(move || _ = terminable.terminate(), || with_flushing(flushes, run))?;
+        let fresh = outputs.into_iter().zip(targets).filter(|(_, target)| target.is_none());
+        Ok(fresh.map(|(output, _)| Value::owning(output)).collect())
+    }
+}
+
+fn refusal(owner: &str, path: &Path, why: impl ToString, lacks_kernel: bool) -> RuntimeError {
+    RuntimeError::Load {
+        owner: owner.into(),
+        path: path.into(),
+        why: why.to_string(),
+        lacks_kernel,
     }
 }
 

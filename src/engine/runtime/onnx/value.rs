@@ -115,6 +115,22 @@ impl<'a> Value<'a> {
         Self::copy_of(tensor, element)
     }
 
+    /// A copy, which ONNX Runtime may write to.
+    pub(super) fn writable(tensor: &Tensor) -> Result<Self, OrtError> {
+        let dtype = tensor.dtype();
+        Self::copy_of(tensor, element_of(dtype).ok_or(OrtError::BufferType { dtype })?)
+    }
+
+    /// `AddInitializer` takes no tensor that owns its bytes.
+    ///
+    /// # Safety
+    /// The tensor's bytes must be aligned, and outlive the value.
+    pub(super) unsafe fn lent_for_good(tensor: &Tensor) -> Result<Self, OrtError> {
+        let dtype = tensor.dtype();
+        let element = element_of(dtype).ok_or(OrtError::BufferType { dtype })?;
+        unsafe { Self::lent(tensor.bytes().as_ptr().cast_mut(), tensor.bytes().len(), element, tensor.shape()) }
+    }
+
     fn copy_of(tensor: &Tensor, element: Element) -> Result<Self, OrtError> {
         let shape = extents_of(tensor.shape());
         let bytes = tensor.bytes();

@@ -64,7 +64,7 @@ impl Service for Loader {
 
     fn answer(&mut self, request: LoadRequest) -> Loading {
         let settings = Settings {
-            optimize: request.optimize,
+            optimize: Some(request.optimize),
             offline: true,
             is_frugal: true,
             threads: Some(1),
@@ -91,7 +91,7 @@ fn load_for_clearest_error(runtime: &Runtime, model: Arc<Model>, context: &Conte
     // The process is about to end, and freeing a session takes a while.
     let load = |model: &Model| Session::load(runtime, model, "the model", context).map(std::mem::forget);
     let Err(error) = load(&model) else { return Ok(()) };
-    if context.settings.optimize == Optimize::None
+    if context.settings.level() == Optimize::None
         && let Ok(graph) = Operators::new(model)
         && let Err(clearer) = load(&graph.inlined().finish_copying())
         && clearer.lacks_kernel() == error.lacks_kernel()

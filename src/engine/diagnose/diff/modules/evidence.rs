@@ -36,7 +36,7 @@ pub fn class_of(call: &Entry) -> &str {
 }
 
 pub fn has(ports: &[Port], tensor: &Port) -> bool {
-    ports.iter().any(|port| port.sha256 == tensor.sha256)
+    ports.iter().any(|port| port.identity == tensor.identity)
 }
 
 /// Zeros or a mask turn up anywhere, so finding them shows nothing.
@@ -132,10 +132,10 @@ impl<'a> Evidence<'a> {
 
     /// The values that are recorded tensors, made where they should be. One that is only copied shows nothing new.
     fn witnesses(&self) -> Vec<ValueId> {
-        let mut known: HashSet<_> = self.calls[self.root()].inputs.iter().map(|port| &port.sha256).collect();
+        let mut known: HashSet<_> = self.calls[self.root()].inputs.iter().map(|port| &port.identity).collect();
         let ports = self.calls.iter().flat_map(|call| call.inputs.iter().chain(&call.outputs));
         let mut witnesses = Vec::new();
-        for port in ports.filter(|port| is_telling(port) && known.insert(&port.sha256)) {
+        for port in ports.filter(|port| is_telling(port) && known.insert(&port.identity)) {
             let values = self.sightings.values_of(port);
             let maker = self.maker(port).filter(|&maker| self.has_nodes(maker));
             let is_copy = |value: ValueId| {

@@ -72,7 +72,7 @@ impl Export<'_> {
     /// Gives the run that the verdict rests on.
     pub fn examine(&self, arguments: &NamedTensors) -> Result<Examined, ModuleDiffError> {
         let unoptimised = self.examine_unoptimised(arguments)?;
-        let level = self.context.settings.optimize;
+        let level = self.context.settings.level();
         if !unoptimised.agrees() || level == Optimize::None {
             return Ok(unoptimised);
         }
@@ -114,7 +114,7 @@ impl Export<'_> {
 
     fn load(&self, model: &Model, optimize: Optimize) -> Result<Session, RuntimeError> {
         let settings = Settings {
-            optimize,
+            optimize: Some(optimize),
             is_frugal: true,
             ..self.context.settings.clone()
         };

@@ -116,9 +116,9 @@ impl<'a> Sightings<'a> {
         if !self.is_sought(port)
             && let Some(tensor) = record.tensor(port)?.filter(|tensor| !tensor.is_empty())
         {
-            self.sketches.insert(&port.sha256, &tensor);
+            self.sketches.insert(&port.identity, &tensor);
             let wanted = Wanted { tensor, values: Vec::new(), nearest: None };
-            self.wanted.insert(&port.sha256, wanted);
+            self.wanted.insert(&port.identity, wanted);
         }
         Ok(())
     }
@@ -140,11 +140,11 @@ impl<'a> Sightings<'a> {
 
     /// Whether it has any numbers to look for.
     pub fn is_sought(&self, port: &Port) -> bool {
-        self.wanted.contains_key(&*port.sha256)
+        self.wanted.contains_key(&*port.identity)
     }
 
     pub fn values_of(&self, port: &Port) -> &[ValueId] {
-        self.wanted.get(&*port.sha256).map_or(&[], |wanted| &wanted.values)
+        self.wanted.get(&*port.identity).map_or(&[], |wanted| &wanted.values)
     }
 
     pub fn is_found(&self, port: &Port) -> bool {
@@ -157,6 +157,6 @@ impl<'a> Sightings<'a> {
     }
 
     pub fn nearest(&self, port: &Port) -> Option<(ValueId, f64)> {
-        self.wanted.get(&*port.sha256)?.nearest
+        self.wanted.get(&*port.identity)?.nearest
     }
 }

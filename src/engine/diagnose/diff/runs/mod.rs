@@ -224,9 +224,8 @@ impl RunDiff {
         };
         let mut text =
             format!("the runs first diverge at invocation {index} ({}), in {value}: {measure}", entry.title());
-        if let Some(of_reference) = reference.and_then(|reference| reference.entries.get(*index)) {
-            text += &records::inputs_text(of_reference, entry);
-        }
+        let records = reference.map(|reference| Records { reference, other: &self.record });
+        text.extend(records.and_then(|records| records.inputs_text(*index)));
         Some(text)
     }
 

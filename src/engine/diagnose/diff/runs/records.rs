@@ -247,20 +247,28 @@ fn call_text(entry: &Entry) -> String {
     format!("`{}` making {}", entry.title(), listed(entry.outputs.iter().map(|port| &port.name)))
 }
 
-/// Goes on a sentence about an invocation whose outputs differ.
-pub(super) fn inputs_text(reference: &Entry, other: &Entry) -> String {
-    let is_kept = |port: &Port| {
-        reference
-            .inputs
-            .iter()
-            .any(|own| own.name == port.name && own.sha256 == port.sha256)
-    };
-    let changed = other.inputs.iter().filter(|port| !is_kept(port));
-    let added = reference.inputs.iter().filter(|port| !has_namesake(&other.inputs, port));
-    let names: Vec<_> = changed.chain(added).map(|port| &port.name).collect();
-    if names.is_empty() {
-        "; its inputs were the same".into()
-    } else {
-        format!("; its inputs differed already in {}", listed(names))
+impl Records<'_> {
+    /// Goes on a sentence about an invocation whose outputs differ. `None` if either lacks it.
+    pub(super) fn inputs_text(self, index: usize) -> Option<String> {
+        let (reference, other) = self.reference.entries.get(index).zip(self.other.entries.get(index))?;
+        let is_kept = |port: &Port| {
+            let namesake = reference.inputs.iter().find(|own| own.name == port.name);
+            namesake.is_some_and(|own| self.are_equal(own, port))
+        };
+        let changed = other.inputs.iter().filter(|port| !is_kept(port));
+        let added = reference.inputs.iter().filter(|port| !has_namesake(&other.inputs, port));
+        let names: Vec<_> = changed.chain(added).map(|port| &port.name).collect();
+        Some(if names.is_empty() {
+            "; its inputs were the same".into()
+        } else {
+            format!("; its inputs differed already in {}", listed(names))
+        })
+    }
+
+    /// Two records may store equal tensors in different ways, and so under different identities.
+    fn are_equal(self, of_reference: &Port, of_other: &Port) -> bool {
+        let digest = |record, port| Side::recorded(record, port).ok().map(|side| side.digest());
+        of_reference.identity == of_other.identity
+            || digest(self.reference, of_reference).is_some_and(|own| Some(own) == digest(self.other, of_other))
     }
 }

@@ -57,10 +57,10 @@ impl<'a> Side<'a> {
         }
     }
 
-    fn digest(&self) -> String {
+    pub fn digest(&self) -> String {
         match self {
             Self::Tensor(tensor) => tensor.digest().to_string(),
-            Self::Summary(port) => port.sha256.clone(),
+            Self::Summary(port) => port.identity.clone(),
         }
     }
 

@@ -59,7 +59,7 @@ impl<'a> Recorded<'a> {
         let end = record.entries.len();
         let place_of = |port: &'a Port| match series.get(&port.name).map(Vec::as_slice) {
             // An output that is one invocation's tensor takes its turn there, and not at the end.
-            Some(&[made]) if made.role == Role::Output && made.port.sha256 == port.sha256 => made.outside_loops(),
+            Some(&[made]) if made.role == Role::Output && made.port.identity == port.identity => made.outside_loops(),
             _ => Place {
                 entry: end,
                 role: Role::Output,
@@ -116,7 +116,7 @@ impl<'a> Recorded<'a> {
         // An input that never changes is one tensor, however many iterations read it.
         let first = places[0];
         let is_constant =
-            first.role == Role::Input && places.iter().all(|place| place.port.sha256 == first.port.sha256);
+            first.role == Role::Input && places.iter().all(|place| place.port.identity == first.port.identity);
         let single = places.iter().find(|place| is_constant || place.iteration.is_none());
         match single {
             Some(single) if looped.is_empty() || tensor.rank() <= single.port.shape.len() => {
