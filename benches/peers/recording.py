@@ -77,7 +77,8 @@ def tiny_calls(setup: Setup) -> None:
     for language, program in programs.items():
         counts = TINY_CALLS, TINY_CALLS // 100
         many, few, alone = in_turns(3, *(recorded(setup, [*program, n]) for n in counts), [*program, TINY_CALLS])
-        row(f"a tiny call from {language}", own_time(many) / TINY_CALLS * 1e6, own_time(alone) / TINY_CALLS * 1e6, "µs")
+        ours, theirs = (own_time(costs) / TINY_CALLS * 1e6 for costs in (many, alone))
+        row(f"a tiny call from {language}", ours, theirs, "µs")
         sizes(f"peak over 100,000 calls from {language}, against 1,000", peak(many), peak(few))
 
 

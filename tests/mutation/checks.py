@@ -110,7 +110,8 @@ def repair(case: Case) -> Answer:
         repaired = onnx.load(written)
 
     try:
-        actual = oracle.Session(repaired).run(inputs)
+        # The target is for the model as users run it. Fused integer kernels round otherwise, by tenths of a decibel.
+        actual = oracle.Session(repaired, is_optimised=True).run(inputs)
     except (oracle.DoesNotLoad, oracle.DoesNotRun) as error:
         return Answer(Verdict.WRONG, f"what it wrote is refused: {error.__cause__}")
     expected = oracle.Session(onnx.load(case.graph if source is None else source.graph)).run(inputs)
