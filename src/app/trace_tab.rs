@@ -13,6 +13,7 @@ use crate::{
         diagnose::trace::{
             Grade,
             gguf::{BLIND_SPOT, GgufTrace, Outcome, layer_of},
+            keys::{JudgedKey, Standing},
         },
     },
     finding::Finding,
@@ -29,6 +30,42 @@ pub struct TraceTab {
     /// By kind of tensor: the tensors in each column.
     map: BTreeMap<String, Vec<Vec<usize>>>,
     layers_per_column: usize,
+}
+
+/// A row of the list.
+#[derive(Clone, Copy)]
+enum Item<'a> {
+    Key(&'a JudgedKey),
+    Tensor(usize, &'a Outcome),
+}
+
+fn key_mark(key: &JudgedKey) -> Mark {
+    match key.standing {
+        Standing::Differs => Grade::Differs.into(),
+        Standing::Doubtful => Mark::new('≠', Tone::Warning),
+        Standing::Unchecked => Grade::Unchecked.into(),
+        Standing::Agrees => Grade::Identical.into(),
+    }
+}
+
+fn key_rows(key: &JudgedKey) -> Vec<Row> {
+    let text = match (key.standing, &key.reason) {
+        (Standing::Unchecked, Some(why)) => format!("{} is unchecked: {why}", key.key),
+        (_, Some(why)) => format!("{} {why}", key.key),
+        (_, None) => format!("{} has the checkpoint's effect", key.key),
+    };
+    let mut rows = vec![Row::prose(text, key_mark(key).tone)];
+    let sides = [("stored", &key.stored), ("source", &key.source)];
+    rows.extend(
+        sides
+            .into_iter()
+            .filter(|(_, value)| !value.is_empty())
+            .map(|(side, value)| Row::fact(side, value)),
+    );
+    if key.standing < Standing::Unchecked && !key.repair.is_empty() {
+        rows.push(Row::prose("`repair MODEL --reference CHECKPOINT --write OUT` puts it right.", Tone::Dim));
+    }
+    rows
 }
 
 /// A consistent tensor shows its tens of decibels.
@@ -68,6 +105,30 @@ impl TraceTab {
         &self.trace.gguf().entry(tensor).name
     }
 
+    /// The keys that differ, then the tensors, and then the other keys. Each part has its worst first.
+    fn items(&self) -> Vec<Item<'_>> {
+        let mut keys: Vec<_> = self.trace.keys().iter().collect();
+        keys.sort_by_key(|key| key.standing);
+        let others = keys.split_off(keys.partition_point(|key| key.standing < Standing::Unchecked));
+        let tensors = self
+            .trace
+            .ranked()
+            .into_iter()
+            .map(|(tensor, outcome)| Item::Tensor(tensor, outcome));
+        keys.into_iter()
+            .map(Item::Key)
+            .chain(tensors)
+            .chain(others.into_iter().map(Item::Key))
+            .collect()
+    }
+
+    fn name_of<'a>(&'a self, item: &Item<'a>) -> &'a str {
+        match *item {
+            Item::Key(key) => &key.key,
+            Item::Tensor(tensor, _) => self.name(tensor),
+        }
+    }
+
     fn map_title(&self) -> String {
         let grouping = match self.layers_per_column {
             1 => String::new(),
@@ -78,13 +139,24 @@ impl TraceTab {
 
     fn map_rows(&self) -> Vec<Row> {
         let mut ranks = vec![UNRANKED; self.trace.gguf().len()];
-        for (rank, (tensor, _)) in self.trace.ranked().into_iter().enumerate() {
-            ranks[tensor] = rank;
+        let items = self.items();
+        let mut keys = Row::plain(format!("{:<20}", "keys"));
+        let mut first_key = None;
+        for (rank, item) in items.iter().enumerate() {
+            match *item {
+                Item::Tensor(tensor, _) => ranks[tensor] = rank,
+                Item::Key(key) => {
+                    let mark = key_mark(key);
+                    keys = keys.then(mark.symbol, mark.tone);
+                    first_key.get_or_insert(Link::Row(Pane::Worst, rank));
+                }
+            }
         }
         let width = self.map.values().map(Vec::len).max().unwrap_or(0);
         let tick = |column: usize| format!("{:<5}", column * self.layers_per_column);
         let ruler: String = (0..width).step_by(5).map(tick).collect();
         let mut rows = vec![Row::of(format!("{:20}{ruler}", ""), Tone::Dim).unselectable()];
+        rows.extend(first_key.map(|link| keys.to(link)));
         for (kind, columns) in &self.map {
             let mut row = Row::plain(format!("{kind:<20.19}"));
             for tensors in columns {
@@ -100,9 +172,12 @@ impl TraceTab {
     }
 
     fn worst_rows(&self) -> Rows<'_> {
-        let ranked = self.trace.ranked();
-        Rows::new(ranked.len(), move |rank| {
-            let (tensor, outcome) = ranked[rank];
+        let items = self.items();
+        Rows::new(items.len(), move |rank| {
+            let (tensor, outcome) = match items[rank] {
+                Item::Key(key) => return Row::marked(key_mark(key)).name(&key.key, Tone::Plain),
+                Item::Tensor(tensor, outcome) => (tensor, outcome),
+            };
             let decibels = outcome.signal_to_noise().filter(|decibels| decibels.is_finite());
             let row =
                 Row::marked(outcome.grade.into()).then(self.name(tensor).trim_end_matches(".weight"), Tone::Plain);
@@ -112,8 +187,10 @@ impl TraceTab {
 
     fn evidence_rows(&self, rank: usize) -> Vec<Row> {
         let trace = &self.trace;
-        let Some(&(tensor, outcome)) = trace.ranked().get(rank) else {
-            return Vec::new();
+        let (tensor, outcome) = match self.items().get(rank) {
+            Some(&Item::Tensor(tensor, outcome)) => (tensor, outcome),
+            Some(Item::Key(key)) => return key_rows(key),
+            None => return Vec::new(),
         };
         let reason = outcome.reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"));
         let mut rows = vec![Row::prose(outcome.grade.name(), map_mark(Some(outcome)).tone).then(reason, Tone::Plain)];
@@ -205,14 +282,18 @@ impl TabState for TraceTab {
 
     fn link_to(&self, finding: &Finding) -> Option<Link> {
         let name = finding.subject.as_ref()?;
-        let rank = self.trace.ranked().iter().position(|&(tensor, _)| self.name(tensor) == name)?;
+        let rank = self.items().iter().position(|item| self.name_of(item) == name)?;
         Some(Link::Row(Pane::Worst, rank))
     }
 
     fn searchable(&self, _: &Shell) -> Choices {
-        let choice = |(rank, (tensor, outcome)): (usize, (usize, &Outcome))| {
-            Choice::new(self.name(tensor), outcome.grade.name(), Link::Row(Pane::Worst, rank))
+        let choice = |(rank, item): (usize, &Item)| {
+            let kind = match item {
+                Item::Key(_) => "key",
+                Item::Tensor(_, outcome) => outcome.grade.name(),
+            };
+            Choice::new(self.name_of(item), kind, Link::Row(Pane::Worst, rank))
         };
-        self.trace.ranked().into_iter().enumerate().map(choice).collect()
+        self.items().iter().enumerate().map(choice).collect()
     }
 }

@@ -18,6 +18,7 @@ mod manual;
 mod progress;
 mod record;
 mod repair;
+mod repair_keys;
 mod report;
 mod run;
 mod seal;

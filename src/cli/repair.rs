@@ -8,11 +8,13 @@ use super::{
     CommandResult, args,
     lines::read_lines,
     progress::{context, with_bar},
+    repair_keys,
     report::{Outcome, Usage, write_failure},
 };
 use crate::{
     engine::repair::{self, Layer, Part, Point, Question, Repair, RunOutput, Score, Target},
     finding::Printable,
+    format::files::has_extension,
     tensor::{byte_size, counted},
 };
 
@@ -50,6 +52,9 @@ struct Row<'a, T> {
 }
 
 pub fn repair(arguments: &args::Repair) -> CommandResult {
+    if has_extension(&arguments.path, "gguf") {
+        return repair_keys::repair(&arguments.path, arguments.reference.as_deref(), arguments.write.as_deref());
+    }
     let settings = arguments.runtime.settings();
     if settings.emulation.is_some() {
         return Err(Usage("repair emulates float16 by itself, so it does not take --emulate".into()));

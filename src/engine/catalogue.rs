@@ -26,6 +26,7 @@ static LISTS: &[&[&Rule]] = &[
     format::onnx::rules::RULES,
     format::text::rules::RULES,
     engine::debugger::rules::RULES,
+    graph::gguf::rules::RULES,
     format::record::rules::RULES,
     engine::repair::rules::RULES,
     format::diffusers::rules::RULES,

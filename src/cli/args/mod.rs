@@ -159,7 +159,7 @@ pub struct Repair {
     /// Convert it, keeping in float32 only what must be
     #[arg(long, value_name = "DTYPE", value_parser = ["float16"], ignore_case = true)]
     pub to: Option<String>,
-    /// The float model that it was quantised from
+    /// The float model that it was quantised from; for a GGUF, the checkpoint whose keys it gets
     #[arg(long, value_name = "MODEL")]
     pub reference: Option<PathBuf>,
     /// The signal to noise that each output must reach; else 40 dB for --to, and 30 dB in each channel for --reference

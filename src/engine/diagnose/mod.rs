@@ -12,6 +12,7 @@ mod topic;
 
 pub mod bisect;
 pub mod check;
+mod conversations;
 pub mod diff;
 pub mod headroom;
 pub mod kv_cache;

@@ -16,9 +16,9 @@ const ADDITIONAL_TOKENS: &str = "additional_special_tokens";
 /// The classes of tokenizer that have no special tokens of their own.
 const PLAIN_CLASSES: [&str; 3] = ["PreTrainedTokenizer", "PreTrainedTokenizerFast", "TokenizersBackend"];
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct ChatTemplate {
-    source: String,
+    pub source: String,
     pub file: String,
     /// `bos_token` and the like.
     special_tokens: BTreeMap<String, Value>,
@@ -114,6 +114,23 @@ impl ChatTemplate {
         ]
         .into_iter();
         keys.find(|&key| self.source.contains(key) && !config.contains_key(key))
+    }
+}
+
+impl ChatTemplate {
+    /// One that is in a model's file, which says only what its first and its last token are.
+    pub fn with_ends(source: &str, key: &str, bos: &str, eos: &str) -> Self {
+        let ends = [("bos_token", bos), ("eos_token", eos)];
+        Self {
+            source: source.into(),
+            file: key.into(),
+            special_tokens: ends.into_iter().map(|(name, text)| (name.into(), text.into())).collect(),
+        }
+    }
+
+    /// Another text, with the same special tokens.
+    pub fn reworded(&self, source: &str) -> Self {
+        Self { source: source.into(), ..self.clone() }
     }
 }
 

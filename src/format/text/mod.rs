@@ -5,6 +5,7 @@ mod error;
 mod graphs;
 mod jinja;
 pub mod rules;
+pub mod vocabulary;
 
 use std::path::Path;
 

@@ -28,13 +28,17 @@ pub fn read(bytes: &[u8], name: &str, weights: &mut WeightFile) -> Result<(), He
     let key_count = cursor.count("metadata keys")?;
     let mut types = Vec::new();
     for _ in 0..key_count {
+        let start = cursor.at;
         let key = cursor.string("a metadata key")?;
+        let value_at = cursor.at;
         let wire_id = cursor.u32(&key)?;
         types.push(cursor.type_of_next_value(wire_id));
         let value = cursor.value(wire_id, &key, 0)?;
         weights.metadata.push((key, value));
+        weights.layout.keys.push((start..cursor.at, value_at));
     }
     let alignment = alignment(weights)?;
+    let tensors_at = cursor.at;
     let mut entries = Vec::new();
     let mut name_bytes = Vec::new();
     for _ in 0..tensor_count {
@@ -43,6 +47,8 @@ pub fn read(bytes: &[u8], name: &str, weights: &mut WeightFile) -> Result<(), He
         name_bytes.push(cursor.at - start - size_of::<u64>());
         entries.push(cursor.tensor(name, weights)?);
     }
+    weights.layout.tensor_list = tensors_at..cursor.at;
+    weights.layout.alignment = alignment as usize;
     let data_start = (cursor.at as u64).next_multiple_of(alignment);
     for entry in entries {
         add_tensor(weights, entry, data_start, alignment);

@@ -43,3 +43,10 @@ impl fmt::Display for ValueType {
         }
     }
 }
+
+/// It must be one that a header can name.
+pub fn wire_id_of(dtype: DType) -> u32 {
+    (0..=12)
+        .find(|&wire_id| scalar_type(wire_id) == Some(dtype))
+        .expect("a key's type has a number")
+}

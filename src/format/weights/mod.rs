@@ -3,6 +3,7 @@
 mod checkpoint;
 mod error;
 mod gguf;
+mod keys;
 mod limits;
 mod llama_cpp;
 mod metadata;
@@ -16,6 +17,7 @@ use std::{cmp::Ordering, collections::HashSet, fmt, io, path::Path};
 pub use checkpoint::{checkpoint_folder, is_checkpoint};
 use error::HeaderError;
 pub use error::PartsError;
+pub use keys::{KeyChanges, KeyValue, Keys};
 pub use set::WeightSet;
 
 use super::files::{self, Mapped};
@@ -48,6 +50,7 @@ pub struct WeightFile {
     /// If it has not, the last finding says why.
     has_header: bool,
     refusals: usize,
+    layout: keys::Layout,
 }
 
 pub struct Entry {
@@ -118,6 +121,7 @@ impl WeightFile {
             findings: Vec::new(),
             has_header: true,
             refusals: 0,
+            layout: keys::Layout::default(),
         };
         if let Err(error) = weights.read_header(&file, name) {
             weights.has_header = false;

@@ -8,7 +8,7 @@ use std::{
 use serde_json::Value;
 
 use super::{
-    Entry, Format, WeightFile,
+    Entry, Format, Keys, WeightFile,
     error::{PartFault, PartsError},
 };
 use crate::finding::Finding;
@@ -172,6 +172,11 @@ impl WeightSet {
     /// Only the first split has the model's metadata.
     pub fn all_metadata(&self) -> &[(String, String)] {
         self.files.first().map_or(&[], |file| &file.metadata)
+    }
+
+    /// Of a GGUF. Only its first split has those of the model.
+    pub fn keys(&self) -> Keys {
+        self.files.first().map(WeightFile::keys).unwrap_or_default()
     }
 
     pub fn metadata(&self, key: &str) -> Option<&str> {

@@ -1,6 +1,7 @@
 //! The checks that read past a file's structure. `check` and the Findings tab share them.
 
 mod diagnosis;
+mod gguf;
 mod graphs;
 mod intent;
 mod judgement;
@@ -73,6 +74,9 @@ fn check_quickly(opened: &Opened) -> ContentCheck {
     if let Some(record) = &opened.record {
         check.add_findings(Vec::from_iter(record::unfinished(record)));
         return check;
+    }
+    if let Some(set) = &opened.weights {
+        gguf::check(set, &mut check);
     }
     for graph in named_graphs(opened) {
         shapes::check(&graph, &mut check);

@@ -7,6 +7,7 @@ use std::{
 
 use super::{
     gguf::{GgufTrace, check_manifest_writable},
+    keys::judge_export,
     onnx::{OnnxInputs, graph_files},
     printout,
     rules::RULES,
@@ -22,6 +23,7 @@ use crate::{
         pipeline::{PathError, unreadable},
     },
     finding::{Printout, accepted},
+    format::weights::checkpoint_folder,
     graph::operators::Operators,
 };
 
@@ -165,7 +167,10 @@ fn trace_onnx(
     context: &Context,
 ) -> Result<Diagnosed, DiagnosisError> {
     let inputs = OnnxInputs::open(question.arguments.operand(&CHECKPOINT), graphs).map_err(DiagnosisError::refused)?;
-    let trace = inputs.trace(&context.progress)?;
+    let mut trace = inputs.trace(&context.progress)?;
+    if question.path().is_dir() {
+        trace.keys = judge_export(&checkpoint_folder(question.arguments.operand(&CHECKPOINT)), question.path());
+    }
     Ok(Diagnosed::judged(trace.headline(), trace.checks(), trace.findings(), trace))
 }
 

@@ -10,6 +10,7 @@ mod diagnosis;
 mod error;
 pub mod gguf;
 mod grade;
+pub mod keys;
 mod names;
 mod omission;
 pub mod onnx;

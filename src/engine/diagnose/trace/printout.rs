@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::{
     gguf::{self, GgufTrace},
+    keys::{JudgedKey, Standing},
     onnx::{self, OnnxTrace},
     traced::Traced,
     wording::left_out_line,
@@ -17,6 +18,7 @@ use crate::{
         open::short_name,
     },
     finding::{Printable, Printout},
+    tensor::counted,
 };
 
 /// The text lists this many of the worst tensors. JSON has them all.
@@ -26,6 +28,8 @@ const MAX_NAME_WIDTH: usize = 60;
 #[derive(Default, Serialize)]
 struct Printed<'a> {
     tensors: Vec<&'a Traced>,
+    /// The hyperparameters, the tokenizer and the template.
+    keys: &'a [JudgedKey],
     lacking: Vec<&'a str>,
     /// The parts of the checkpoint that an ONNX export plainly does without.
     left_out: Vec<&'a str>,
@@ -42,6 +46,7 @@ impl Report for GgufTrace {
     fn printout(&self, path: &Path) -> Printout {
         Printout::of(&Printed {
             tensors: self.all_traced().iter().collect(),
+            keys: self.keys(),
             lacking: self.lacking(),
             left_out: Vec::new(),
             caveat: gguf::BLIND_SPOT,
@@ -60,6 +65,7 @@ impl Report for OnnxTrace {
         let lacking = self.lacking.iter().filter(|lack| lack.verdict().is_some());
         Printout::of(&Printed {
             tensors: self.weights.iter().map(|weight| &weight.traced).collect(),
+            keys: &self.keys,
             lacking: lacking.map(|lack| self.source_name(lack.source)).collect(),
             left_out: self.left_out(),
             caveat: onnx::BLIND_SPOT,
@@ -78,9 +84,17 @@ impl Printable for Printed<'_> {
             lines.push("the worst tensors, with their signal to noise:".into());
             lines.extend(worst.iter().map(|tensor| tensor.line(width.min(MAX_NAME_WIDTH))));
         }
+        lines.extend(keys_line(self.keys));
         lines.extend(left_out_line(&self.left_out));
         lines.push(self.headline.clone());
         lines.push(self.caveat.into());
         lines
     }
+}
+
+/// `None` if none was compared.
+fn keys_line(keys: &[JudgedKey]) -> Option<String> {
+    let compared = keys.iter().filter(|key| key.standing != Standing::Unchecked).count();
+    let agreeing = keys.iter().filter(|key| key.standing == Standing::Agrees).count();
+    (compared > 0).then(|| format!("{agreeing} of {} agree with the checkpoint's", counted(compared, "key")))
 }

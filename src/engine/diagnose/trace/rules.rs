@@ -8,6 +8,10 @@ pub static RULES: &[&Rule] = &[
     &TRACE_NO_SOURCE,
     &TRACE_LACKING,
     &TRACE_WRONG_PARENT,
+    &TRACE_METADATA,
+    &TRACE_TOKENIZER,
+    &TRACE_TEMPLATE,
+    &TRACE_UNREPAIRED,
     &TRACE_UNKNOWN_FAMILY,
 ];
 
@@ -58,4 +62,36 @@ pub static TRACE_UNKNOWN_FAMILY: Rule = Rule {
     protects: "A guess is never shown as knowledge.",
     usual_cause: "A model family that is new or rare.",
     mend: "Nothing, if every tensor has a source; a transform that we do not know shows as `no-source`.",
+};
+
+pub static TRACE_METADATA: Rule = Rule {
+    id: "trace/metadata",
+    fires_when: "A hyperparameter is not the checkpoint's. A context length alone is a warning.",
+    protects: "A wrong rope base or epsilon loads without a word, and costs no more than quantising does on a short text.",
+    usual_cause: "A converter that did not know a spelling in `config.json`, or a header that was edited.",
+    mend: "For a GGUF, run `repair MODEL --reference CHECKPOINT --write OUT`. Else export again.",
+};
+
+pub static TRACE_TOKENIZER: Rule = Rule {
+    id: "trace/tokenizer",
+    fires_when: "A text becomes other tokens than in the checkpoint, or generation does not stop where it should.",
+    protects: "The model sees the tokens that it was trained on.",
+    usual_cause: "A pre-tokenizer that was guessed, a lost first token, or the tokenizer of the base model.",
+    mend: "For a GGUF, run `repair MODEL --reference CHECKPOINT --write OUT`. Else copy the checkpoint's files.",
+};
+
+pub static TRACE_TEMPLATE: Rule = Rule {
+    id: "trace/template",
+    fires_when: "The chat template is absent, or renders a conversation otherwise than the checkpoint's.",
+    protects: "A chat model that is prompted in another format rambles, or does not stop.",
+    usual_cause: "A converter that did not read `chat_template.jinja`, or a template that was fixed later.",
+    mend: "For a GGUF, run `repair MODEL --reference CHECKPOINT --write OUT`. Else copy the checkpoint's file.",
+};
+
+pub static TRACE_UNREPAIRED: Rule = Rule {
+    id: "repair/keys",
+    fires_when: "The keys of a GGUF cannot be put right from this checkpoint.",
+    protects: "No file is written that still fails, or that has the keys of another model.",
+    usual_cause: "Tensors that are not the checkpoint's, another architecture, or a GGUF in several splits.",
+    mend: "Give the checkpoint that it was made from. Join splits with `llama-gguf-split --merge`.",
 };

@@ -11,6 +11,7 @@ use crate::{
     engine::{
         diagnose::trace::{
             Grade,
+            keys::JudgedKey,
             rules::{TRACE_DIFFERS, TRACE_LACKING, TRACE_NO_SOURCE, TRACE_UNKNOWN_FAMILY},
             traced::{Damage, Traced},
             wording::{FOUND_BY_CONTENT, Foreign, Wording},
@@ -21,8 +22,7 @@ use crate::{
     format::weights::Entry,
 };
 
-pub const BLIND_SPOT: &str = "A change smaller than about twice the quantisation noise cannot be seen, \
-    and nor can a wrong tokenizer or wrong metadata.";
+pub const BLIND_SPOT: &str = "A change smaller than about twice the quantisation noise cannot be seen.";
 
 const NOT_REACHED: &str = "the trace stopped before it";
 
@@ -61,6 +61,12 @@ impl GgufTrace {
     }
 
     pub fn checks(&self) -> Checks {
+        let mut checks = self.tensor_checks();
+        self.keys().iter().for_each(|key| key.add_to(&mut checks));
+        checks
+    }
+
+    pub(super) fn tensor_checks(&self) -> Checks {
         let mut checks = Checks::default();
         for (tensor, entry) in self.gguf().entries().enumerate() {
             let reason = self.outcome(tensor).map_or_else(|| NOT_REACHED.into(), Outcome::reason_text);
@@ -140,7 +146,21 @@ impl GgufTrace {
         findings
     }
 
+    /// A wrong key comes first, since it may be why tensors seem wrong. In the wrong parent, all follows from that.
     pub fn findings(&self) -> Vec<Finding> {
+        let of_keys = self.keys().iter().filter_map(JudgedKey::finding);
+        let mut findings = self.tensor_findings();
+        if self.wrong_parent().is_some() {
+            findings.extend(of_keys.map(|finding| finding.following(true)));
+        } else {
+            let (errors, warnings): (Vec<_>, Vec<_>) = of_keys.partition(Finding::is_error);
+            findings.splice(0..0, errors);
+            findings.extend(warnings);
+        }
+        findings
+    }
+
+    pub(super) fn tensor_findings(&self) -> Vec<Finding> {
         let failed = self.judged().filter(|(_, outcome)| outcome.grade.is_failure());
         let failures = failed.map(|(tensor, outcome)| self.failure(tensor, outcome));
         let (missing, unexplained): (Vec<_>, Vec<_>) =

@@ -15,9 +15,14 @@ use super::{
 use crate::{
     engine::{
         context::{Cancelled, Progress},
-        diagnose::trace::{error::TraceError, grade::worst_first},
+        diagnose::trace::{
+            error::TraceError,
+            grade::worst_first,
+            keys::{JudgedKey, Reference},
+        },
     },
     format::weights::{Entry, Place, WeightSet},
+    graph::gguf::is_language_model,
     tensor::{Tensor, value_count},
 };
 
@@ -28,6 +33,8 @@ pub struct GgufTrace {
     /// By stored tensor. They fill in while [`GgufTrace::judge`] runs.
     outcomes: Vec<OnceLock<Outcome>>,
     pub(super) lacking: Vec<Lack>,
+    /// In the order of cause and effect. They too are set while it runs.
+    keys: OnceLock<Vec<JudgedKey>>,
 }
 
 impl GgufTrace {
@@ -37,7 +44,13 @@ impl GgufTrace {
         let recipes = match_sources(&inputs);
         let lacking = find_lacking(&inputs, &recipes);
         let outcomes = recipes.iter().map(|_| OnceLock::new()).collect();
-        Ok(Self { inputs, recipes, outcomes, lacking })
+        Ok(Self {
+            inputs,
+            recipes,
+            outcomes,
+            lacking,
+            keys: OnceLock::new(),
+        })
     }
 
     pub fn gguf(&self) -> &WeightSet {
@@ -58,8 +71,25 @@ impl GgufTrace {
         self.tensors().filter_map(|tensor| Some((tensor, self.outcome(tensor)?)))
     }
 
-    /// Judges the tensors that have no outcome yet.
+    /// Empty until they have been judged.
+    pub fn keys(&self) -> &[JudgedKey] {
+        self.keys.get().map_or(&[], Vec::as_slice)
+    }
+
+    /// Judges the keys, and the tensors that have no outcome yet.
     pub fn judge(&self, progress: &Progress) -> Result<(), Cancelled> {
+        let judge_keys = || {
+            let keys = self.gguf().keys();
+            // A projector or an adapter has neither the model's hyperparameters nor its tokenizer.
+            if !is_language_model(self.gguf(), &keys) {
+                return Vec::new();
+            }
+            Reference::read(&self.inputs.checkpoint.folder).judge(&keys)
+        };
+        rayon::join(|| self.judge_tensors(progress), || self.keys.get_or_init(judge_keys)).0
+    }
+
+    fn judge_tensors(&self, progress: &Progress) -> Result<(), Cancelled> {
         let pending: Vec<_> = self.tensors().filter(|&tensor| self.outcome(tensor).is_none()).collect();
         let stored = pending.iter().filter_map(|&tensor| self.inputs.stored(tensor));
         progress.expect(stored.map(|values| values.len as u64).sum());

@@ -10,6 +10,7 @@ use super::{
     recipe::Change,
 };
 use crate::{
+    engine::diagnose::trace::keys::JudgedKey,
     engine::{
         diagnose::trace::{
             Grade, SourceId,
@@ -54,6 +55,8 @@ pub struct OnnxTrace {
     pub weights: Vec<Weight>,
     /// The checkpoint's tensors that the export does not have, the worst first.
     pub lacking: Vec<Lack>,
+    /// The files beside the graphs, if their folder was named.
+    pub keys: Vec<JudgedKey>,
 }
 
 impl Judged<'_> {
@@ -135,7 +138,7 @@ impl OnnxTrace {
             LackKind::Unchecked(_) => 1,
             LackKind::LeftOut(_) => 2,
         });
-        Self { inputs, weights, lacking }
+        Self { inputs, weights, lacking, keys: Vec::new() }
     }
 
     pub fn checkpoint(&self) -> &Arc<WeightSet> {
@@ -187,6 +190,7 @@ impl OnnxTrace {
 
     pub fn checks(&self) -> Checks {
         let mut checks = Checks::default();
+        self.keys.iter().for_each(|key| key.add_to(&mut checks));
         for Weight { traced, graph, doubt, .. } in &self.weights {
             let what = format!("{}{}", traced.name, self.place(*graph));
             let reason = traced.reason.as_deref().unwrap_or_default();
@@ -203,7 +207,8 @@ impl OnnxTrace {
     pub fn findings(&self) -> Vec<Finding> {
         let failures = self.weights.iter().filter_map(|weight| self.failure(weight));
         let missing = |lack| Finding::error(&TRACE_LACKING, self.describe(lack)).about(self.source_name(lack.source));
-        WORDING.findings(self.wrong_parent(), failures.chain(self.missing().iter().map(missing)))
+        let of_keys = self.keys.iter().filter_map(JudgedKey::finding);
+        WORDING.findings(self.wrong_parent(), failures.chain(self.missing().iter().map(missing)).chain(of_keys))
     }
 
     pub fn describe(&self, lack: &Lack) -> String {

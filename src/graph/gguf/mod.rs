@@ -1,0 +1,15 @@
+//! What llama.cpp makes of a GGUF's keys: the values that it runs with, and what it refuses.
+//!
+//! The facts are those of `llama-model.cpp`, `llama-vocab.cpp` and `src/models/` in build 9222.
+
+mod architecture;
+mod pre_tokenizer;
+mod refusals;
+pub mod rules;
+mod shapes;
+pub mod vocabulary;
+
+pub use architecture::{ARCHITECTURE, Architecture, Hyperparameters, key};
+pub use pre_tokenizer::{PRE_TOKENIZERS, PreTokenizer};
+pub use refusals::{Refusals, is_language_model};
+pub use vocabulary::Vocabulary;
