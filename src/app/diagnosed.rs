@@ -8,8 +8,8 @@ use super::{
     Acted, App, Level, Pane,
     record_tab::RecordTab,
     results_tab::{
-        BisectResults, CacheResults, ModuleResults, OptimisedResults, PrintedResults, ProfileResults, RunResults,
-        TextResults, TraceResults,
+        BisectResults, CacheResults, InsideResults, ModuleResults, OptimisedResults, PrintedResults, ProfileResults,
+        RunResults, TextResults, TraceResults,
     },
 };
 use crate::{
@@ -19,6 +19,7 @@ use crate::{
         check::ContentCheck,
         diff::Diff,
         headroom::Headroom,
+        inside::Inside,
         kv_cache::CacheReport,
         nonfinite::Origin,
         optimised::Optimised,
@@ -107,6 +108,12 @@ impl App {
             tabs.run()?.note_fault(origin.warning(), shell);
             tabs.census()?.take_nonfinite_probe(origin.probe, shell)?;
         }
+        if let Some(inside) = report.claim::<Inside>() {
+            if let Some(warning) = inside.warning() {
+                tabs.run()?.note_fault(warning, shell);
+            }
+            tabs.show(InsideResults::new(inside), shell);
+        }
         if let Some(compared) = report.claim() {
             self.show_diff(compared, findings);
         }
@@ -116,7 +123,7 @@ impl App {
     fn show_diff(&mut self, diff: Diff, findings: &[Finding]) {
         let Self { tabs, shell, opened, .. } = self;
         match diff {
-            Diff::Tokens(comparison) => tabs.show(TextResults::new(comparison), shell),
+            Diff::Tokens(comparison) => tabs.show(TextResults::new(*comparison), shell),
             Diff::Modules(comparison) => tabs.show(ModuleResults(comparison), shell),
             Diff::Runs(diff) => {
                 if let Some(error) = findings.iter().rfind(|finding| finding.is_error()) {

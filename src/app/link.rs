@@ -33,6 +33,10 @@ pub enum Link {
     Open(Vertex),
     /// The values of a weight file's tensor.
     Entry(usize),
+    /// The row of a GGUF's tensor of this name: beside its source if a checkpoint is open.
+    Weight(String),
+    /// The values of the tensor at this place in the pass of llama.cpp that is shown.
+    InnerTensor(usize),
     /// The values of a graph's initializer.
     Initializer(Arc<Model>, usize),
     /// A node of the census subject with that index.

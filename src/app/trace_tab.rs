@@ -272,6 +272,11 @@ impl TabState for TraceTab {
     }
 
     fn follow(&mut self, link: &Link, shell: &mut Shell) -> Option<Acted> {
+        if let Link::Weight(name) = link {
+            let rank = self.trace.ranked().iter().position(|&(tensor, _)| self.name(tensor) == name);
+            let jumped = rank.map(|rank| shell.jump(Pane::Worst, rank));
+            return Some(jumped.ok_or_else(|| "the trace has not come to that tensor yet".into()));
+        }
         let (&Link::Traced(tensor) | &Link::TracedSource(tensor)) = link else {
             return None;
         };

@@ -149,6 +149,10 @@ impl TabState for WeightsTab {
     fn follow(&mut self, link: &Link, shell: &mut Shell) -> Option<Acted> {
         match *link {
             Link::Row(Pane::Tensors, tensor) => shell.jump(Pane::Tensors, self.tree.reveal(tensor).unwrap_or(0)),
+            Link::Weight(ref name) => {
+                let tensor = self.set.entries().position(|entry| entry.name == *name)?;
+                shell.follow(Link::Row(Pane::Tensors, tensor));
+            }
             Link::Entry(index) => shell.start(Job::EntryValues { set: self.set.clone(), index }),
             _ => return None,
         }

@@ -8,9 +8,12 @@ use super::{Outcome, args::Pictures, interface, look::look, progress::context};
 use crate::{
     engine::{
         context::{Progress, Settings},
-        runtime::onnx::Runtime,
+        runtime::{
+            llama::{self, LlamaError},
+            onnx::Runtime,
+        },
     },
-    finding::Printable,
+    finding::{Finding, Printable},
     views::Colours,
 };
 
@@ -18,6 +21,7 @@ use crate::{
 struct Report {
     runtime: Option<Library>,
     providers: Vec<&'static str>,
+    llama_cpp: Option<LlamaCpp>,
     terminal: Terminal,
 }
 
@@ -26,6 +30,13 @@ struct Library {
     library: String,
     found_by: &'static str,
     build: &'static str,
+}
+
+#[derive(Serialize)]
+struct LlamaCpp {
+    library: String,
+    found_by: &'static str,
+    version: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -40,6 +51,16 @@ pub fn doctor(offline: bool) -> Outcome {
     let settings = Settings { threads: Some(1), offline, ..Settings::default() };
     let found = Runtime::get(&context(settings, &Progress::default()));
     let runtime = found.as_ref().ok();
+    let mut findings = Vec::from_iter(found.as_ref().err().cloned().map(Finding::from));
+    let llama_cpp = match LlamaCpp::find() {
+        Ok(found) => Some(found),
+        // Only a GGUF needs it, and only to run.
+        Err(LlamaError::NotFound) => None,
+        Err(error) => {
+            findings.push(Finding::from(error).lowered());
+            None
+        }
+    };
     let report = Report {
         runtime: runtime.map(|runtime| Library {
             library: runtime.library.display().to_string(),
@@ -47,9 +68,21 @@ pub fn doctor(offline: bool) -> Outcome {
             build: runtime.build_info(),
         }),
         providers: runtime.map(|runtime| runtime.providers()).unwrap_or_default(),
+        llama_cpp,
         terminal: Terminal::find(),
     };
-    Outcome::of(&report).with_findings(Vec::from_iter(found.err().map(Into::into)))
+    Outcome::of(&report).with_findings(findings)
+}
+
+impl LlamaCpp {
+    fn find() -> Result<Self, LlamaError> {
+        let library = llama::locate(None)?;
+        Ok(Self {
+            version: library.verify()?,
+            library: library.path.display().to_string(),
+            found_by: library.found_by,
+        })
+    }
 }
 
 impl Terminal {
@@ -78,6 +111,13 @@ impl Printable for Report {
             ],
             None => vec!["runtime    none; inspecting still works".into()],
         };
+        lines.push(match &self.llama_cpp {
+            Some(LlamaCpp { library, found_by, version }) => {
+                let version = version.as_ref().map_or(String::new(), |version| format!("; {version}"));
+                format!("llama.cpp  {library} (from {found_by}{version})")
+            }
+            None => "llama.cpp  none; only running a GGUF needs it, and LINEAGE_LLAMA_CPP can name its library".into(),
+        });
         let Terminal { present, colours, ascii, pictures } = &self.terminal;
         let present = if *present { "yes" } else { "no" };
         let characters = if *ascii { "ASCII" } else { "Unicode" };

@@ -23,4 +23,5 @@ pub fn serve_if_child() {
     serve_if_asked::<pipeline::chat::ChatRenderer>();
     serve_if_asked::<diagnose::check::Loader>();
     serve_if_asked::<runtime::isolated::TrialService>();
+    serve_if_asked::<runtime::llama::LlamaService>();
 }

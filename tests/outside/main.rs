@@ -14,6 +14,7 @@ mod exports;
 mod faults;
 mod findings_tab;
 mod generation;
+mod gguf;
 mod grammar;
 mod graphs;
 mod half_precision;

@@ -2,6 +2,7 @@
 
 mod bisect;
 mod cache;
+mod inside;
 mod modules;
 mod optimised;
 mod pending;
@@ -16,6 +17,7 @@ use std::path::PathBuf;
 
 pub use bisect::BisectResults;
 pub use cache::CacheResults;
+pub use inside::InsideResults;
 pub use modules::ModuleResults;
 pub use optimised::OptimisedResults;
 pub use pending::Pending;

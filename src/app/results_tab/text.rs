@@ -1,9 +1,9 @@
 //! Two text models: KL divergence by token, and the layers by the error that each adds.
 
-use super::{PLOT_LINES, Results, headline, node_link, notes};
+use super::{PLOT_LINES, Results, headline, node_link, notes, unchecked_rows};
 use crate::{
     app::{Row, Rows, Tone, shell::Shell},
-    engine::diagnose::diff::{ComparedToken, OperatorGap, TokenDiff},
+    engine::diagnose::diff::{ComparedToken, OperatorGap, StageGap, TokenDiff, percent},
     tensor::brief,
 };
 
@@ -16,6 +16,7 @@ enum Item {
     Heading(String),
     Token { prompt: usize, index: usize },
     Layer { component: String, gap: Box<OperatorGap> },
+    Stage(StageGap),
 }
 
 impl TextResults {
@@ -31,6 +32,9 @@ impl TextResults {
             let gap = Box::new(gap.clone());
             items.push(Item::Layer { component: component.into(), gap });
         }
+        let stages = comparison.stages();
+        items.extend((!stages.is_empty()).then(|| Item::Heading("Blocks, with the error that each adds".into())));
+        items.extend(stages.iter().cloned().map(Item::Stage));
         Self { comparison, items }
     }
 
@@ -56,6 +60,17 @@ fn token_details(token: &ComparedToken) -> Vec<Row> {
     rows
 }
 
+fn stage_details(gap: &StageGap) -> Vec<Row> {
+    let mut rows = vec![
+        Row::prose(gap.stage.to_string(), Tone::Strong),
+        Row::fact("error", percent(gap.error)),
+    ];
+    rows.extend(gap.first_token_error.map(|error| Row::fact("first token", percent(error))));
+    rows.push(Row::fact("limit", format!("{}, for {}", percent(gap.limit()), gap.precision.name)));
+    rows.push(Row::note("Both sides get the same input, so no earlier error is counted."));
+    rows
+}
+
 impl Results for TextResults {
     fn titles(&self) -> [&'static str; 2] {
         ["A's tokens with their KL, then layers", "Details"]
@@ -71,7 +86,14 @@ impl Results for TextResults {
         if let Some((_, gap)) = comparison.ranked().first() {
             rows.push(Row::prose(format!("{} adds the most error", gap.site.title), Tone::Plain));
         }
+        let first_error = comparison.findings.iter().find(|finding| finding.is_error());
+        rows.extend(
+            first_error
+                .filter(|_| comparison.rankings.is_empty())
+                .map(|error| Row::warning(&error.message)),
+        );
         rows.extend(notes(&comparison.notes));
+        rows.extend(unchecked_rows(&comparison.checks));
         rows
     }
 
@@ -86,6 +108,14 @@ impl Results for TextResults {
                 }
                 row.right(brief(token.kl), Tone::Dim)
             }
+            Item::Stage(gap) => {
+                let row = Row::plain(gap.stage.to_string());
+                if gap.error > gap.limit() {
+                    row.right(format!("! {}", percent(gap.error)), Tone::Bad)
+                } else {
+                    row.right(percent(gap.error), Tone::Dim)
+                }
+            }
             Item::Layer { component, gap } => Row::named(&gap.site.node, Tone::Plain)
                 .right(brief(gap.added), Tone::Dim)
                 .to(node_link(component, &gap.site.node)),
@@ -93,6 +123,9 @@ impl Results for TextResults {
     }
 
     fn details(&self, item: usize) -> Vec<Row> {
+        if let Item::Stage(gap) = &self.items[item] {
+            return stage_details(gap);
+        }
         let Item::Layer { component, gap } = &self.items[item] else {
             return self.token(&self.items[item]).map(token_details).unwrap_or_default();
         };
@@ -104,6 +137,9 @@ impl Results for TextResults {
 
     fn first(&self) -> usize {
         let differs = |item: &Item| self.token(item).is_some_and(|token| token.a != token.b);
-        self.items.iter().position(differs).unwrap_or(1)
+        let blamed = self.comparison.first_stage().map(|gap| gap.stage);
+        let is_blamed = |item: &Item| matches!(item, Item::Stage(gap) if Some(gap.stage) == blamed);
+        let place = |is_it: &dyn Fn(&Item) -> bool| self.items.iter().position(is_it);
+        place(&is_blamed).or_else(|| place(&differs)).unwrap_or(1)
     }
 }

@@ -25,6 +25,7 @@ pub fn pipeline_info(pipeline: &dyn Pipeline) -> Vec<Row> {
             (Implementation::Onnx { artifact }, None) => format!("{artifact}, not read"),
             (Implementation::Adapter { abi, version, .. }, _) => format!("adapter {abi} version {version}"),
             (Implementation::Binding, _) => "binding".into(),
+            (Implementation::Gguf { artifact }, _) => format!("{artifact}, in llama.cpp"),
             (Implementation::BuiltIn, _) => "built in".into(),
         };
         rows.push(Row::plain(name.to_string()).right(what, Tone::Dim));

@@ -19,6 +19,9 @@ impl RunTab {
         let Some(first) = tensors.first() else {
             return row.right("not computed yet", Tone::Dim);
         };
+        if self.pipeline.as_foreign_decoder().is_some() {
+            return row.right(format!("{}, in llama.cpp", counted(first.len(), "token")), Tone::Plain);
+        }
         let mut size = byte_size(tensors.iter().map(|tensor| (tensor.len() * tensor.dtype().size()) as u64).sum());
         if let Some(length) = self.cached_tokens(first) {
             size = format!("{}, {size}", counted(length, "token"));

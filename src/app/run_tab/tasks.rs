@@ -10,7 +10,9 @@ use crate::{
         },
         debugger::{Change, ForkComparison, ForkView, Stop, rules::RUN_NONFINITE},
         diagnose::{headroom::Headroom, nonfinite::FirstNonfinite},
+        pipeline::Pass,
         probe::Call,
+        run::Invocation,
     },
     finding::{Conclusion, Finding, listed},
     format::files::typed_path,
@@ -120,7 +122,12 @@ impl RunTab {
 
     /// The next invocation of the step with this label if it is about to run, else its latest.
     /// Without a label, the step is the selected one.
-    pub fn call_of_step(&self, label: &str, shell: &Shell) -> Result<Call, Refusal> {
+    fn with_invocation<T>(
+        &self,
+        label: &str,
+        shell: &Shell,
+        take: impl FnOnce(&Invocation) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
         let plan = self.plan();
         let selected = self.selected_step(shell);
         let is_meant = |op: usize| match label {
@@ -129,12 +136,24 @@ impl RunTab {
         };
         let next = self.state().next_invocation(plan).filter(|next| is_meant(next.op));
         let invocation = next.as_ref().or(self.latest(is_meant));
-        let invocation = invocation.ok_or("that step invokes nothing, or has not run yet")?;
-        Ok(Call::of(self.program(), invocation)?)
+        take(invocation.ok_or("that step invokes nothing, or has not run yet")?)
+    }
+
+    pub fn call_of_step(&self, label: &str, shell: &Shell) -> Result<Call, Refusal> {
+        self.with_invocation(label, shell, |invocation| Ok(Call::of(self.program(), invocation)?))
+    }
+
+    /// `None` unless llama.cpp runs it.
+    fn pass_of(&self, invocation: &Invocation) -> Option<Result<Pass, Finding>> {
+        self.pipeline.as_foreign_decoder()?.pass_of(&self.request, invocation)
     }
 
     pub fn step_into(&self, label: &str, shell: &mut Shell) -> Acted {
-        shell.start(Job::Probe(self.call_of_step(label, shell)?));
+        let job = self.with_invocation(label, shell, |invocation| match self.pass_of(invocation) {
+            Some(pass) => Ok(Job::Inside(pass?)),
+            None => Ok(Job::Probe(Call::of(self.program(), invocation)?)),
+        })?;
+        shell.start(job);
         Ok(())
     }
 
@@ -142,9 +161,12 @@ impl RunTab {
     pub(super) fn probe_last(&mut self, shell: &mut Shell) {
         let Some((step, last)) = self.last() else { return };
         let call = Call::of(self.program(), last);
+        let pass = self.pass_of(last);
         shell.jump(Pane::Steps, self.reveal(step));
         if let Ok(call) = call {
             shell.follow(Link::Diagnose(&FirstNonfinite, Some(call.into())));
+        } else if let Some(Ok(pass)) = pass {
+            shell.start(Job::Inside(pass));
         }
     }
 }

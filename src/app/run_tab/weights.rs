@@ -6,7 +6,7 @@ use super::RunTab;
 use crate::{
     app::{Acted, Level, Link, Shell, search::Choice},
     engine::{background::jobs::Job, weights::Weight},
-    format::onnx::Model,
+    format::{onnx::Model, weights::Entry},
     tensor::counted,
 };
 
@@ -16,6 +16,12 @@ fn is_traced(weight: &Weight) -> bool {
 
 impl RunTab {
     pub fn weights_of_step(&self, shell: &mut Shell) -> Acted {
+        if let Some(decoder) = self.pipeline.as_foreign_decoder() {
+            let weights = decoder.weights();
+            let choice = |entry: &Entry| Choice::new(&entry.name, entry.type_text(), Link::Weight(entry.name.clone()));
+            shell.choose(&counted(weights.len(), "weight"), weights.entries().map(choice).collect());
+            return Ok(());
+        }
         let step = self.selected_step(shell);
         let invoke = self.plan().invokes().find(|&(other, _)| Some(other) == step);
         let (_, invoke) = invoke.ok_or("select a step that invokes a component")?;

@@ -210,6 +210,9 @@ pub struct Interface {
     /// Open the Graph tab at this node
     #[arg(long, value_name = "NODE", help_heading = "Census")]
     pub why: Option<String>,
+    /// For a GGUF: trace it to this checkpoint, so that each weight leads to its source
+    #[arg(long, value_name = "FOLDER", help_heading = "Interface")]
+    pub checkpoint: Option<PathBuf>,
     /// Carry out the `:` commands in this file, one on each line; works without a terminal too
     #[arg(long, value_name = "FILE", help_heading = "Interface")]
     pub script: Option<PathBuf>,

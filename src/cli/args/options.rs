@@ -220,6 +220,7 @@ impl LineageOptions {
             request,
             manifest: self.manifest.clone(),
             artifacts: self.artifacts.clone(),
+            checkpoint: None,
         }
     }
 }

@@ -29,7 +29,7 @@ use crate::{
         background::jobs::{Loaded, load},
         context::Settings,
         diagnose::{Inquiry, Question, check::Check},
-        open::Source,
+        open::{Opener, Source},
     },
     finding::{Checks, Printable, accepted},
 };
@@ -58,6 +58,7 @@ pub fn open(path: &Path, options: &Interface, folding: &Folding, json: bool) -> 
     let script = match &options.script {
         Some(file) => opening::read_script(file)?,
         None if has_terminal => Vec::new(),
+        None if options.checkpoint.is_some() => Vec::from_iter(run.asks_for_run().then(|| "continue".into())),
         None if folding.is_asked() || (run.asks_for_run() && lineage.artifacts.is_some()) => {
             Vec::from_iter(run.asks_for_run().then(|| "continue".into()))
         }
@@ -79,8 +80,11 @@ pub fn open(path: &Path, options: &Interface, folding: &Folding, json: bool) -> 
             return super::answer::answer(&Inquiry { diagnosis: &Check, question }, Settings::default());
         }
     };
-    let opener = lineage.opener(path, run.request());
-    let opened = opener.open()?;
+    let source = Source::Path(Opener {
+        checkpoint: options.checkpoint.clone(),
+        ..lineage.opener(path, run.request())
+    });
+    let Loaded { opened, trace } = load(&source)?;
     if let Some(pipeline) = &opened.pipeline {
         super::run::conditions(run, pipeline.program())?;
         if let Some(refusal) = super::run::refusal_before_opening(run, &**pipeline)? {
@@ -88,7 +92,7 @@ pub fn open(path: &Path, options: &Interface, folding: &Folding, json: bool) -> 
         }
     }
     let script = [opening::commands(&opened, options, folding)?, script].concat();
-    let mut driver = Driver::new(Loaded { opened, trace: None }, Source::Path(opener), options, script);
+    let mut driver = Driver::new(Loaded { opened, trace }, source, options, script);
     if !has_terminal {
         return Ok(run_script(driver, &run.conditions));
     }

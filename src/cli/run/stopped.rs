@@ -8,6 +8,7 @@ use crate::{
     engine::{
         context::rules::RUN_INTERRUPTED,
         debugger::{Debugger, Stop, rules::RUN_NONFINITE},
+        diagnose::inside::Inside,
         probe::{Call, Probe},
         run::Invocation,
     },
@@ -22,6 +23,9 @@ pub struct Stopped {
     iteration: Option<u64>,
     node: Option<String>,
     op: Option<String>,
+    /// The block of a GGUF.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    layer: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     within: Option<Vec<Holder>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -76,6 +80,7 @@ impl Stopped {
             iteration,
             node: None,
             op: None,
+            layer: None,
             within: None,
             value: None,
             fired,
@@ -132,6 +137,9 @@ impl Stopped {
         done: &Invocation,
         unchecked: &mut Vec<Unchecked>,
     ) -> Result<String, Box<dyn Error>> {
+        if let Some(pass) = debugger.pass_of(done) {
+            return self.blame_block(&Inside::of(pass?, debugger.context())?);
+        }
         let call = Call::of(debugger.program(), done)?;
         let probe = Probe::take(call, debugger.context())?;
         unchecked.extend(probe.unchecked.iter().cloned());
@@ -144,6 +152,19 @@ impl Stopped {
         }
         self.value = Some(graph.values[blame.value].name.to_string());
         Ok(blame.text.clone())
+    }
+
+    fn blame_block(&mut self, inside: &Inside) -> Result<String, Box<dyn Error>> {
+        let (index, cause) = inside
+            .first_fault()
+            .zip(inside.cause())
+            .ok_or("no tensor inside has one when the pass is made again")?;
+        let tensor = &inside.tensors[index];
+        self.layer = tensor.block;
+        self.node = Some(tensor.name.clone());
+        self.op = Some(tensor.op.clone());
+        self.value = Some(tensor.name.clone());
+        Ok(cause)
     }
 
     fn place(&self) -> String {

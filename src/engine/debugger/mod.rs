@@ -34,9 +34,9 @@ pub use unseen::Unseen;
 
 use super::{
     context::{Context, Interrupt, contain},
-    pipeline::{Pipeline, Request},
+    pipeline::{Pass, Pipeline, Request},
     probe::{Call, OverflowSearch},
-    run::{Invoker, RunError, Sessions},
+    run::{Invocation, Invoker, RunError, Sessions},
 };
 use crate::{
     finding::Finding,
@@ -200,6 +200,11 @@ impl Debugger {
     pub fn next_call(&self) -> Option<Call> {
         let program = self.program();
         Call::of(program, &self.now.run.next_invocation(&program.plan)?).ok()
+    }
+
+    /// `None` unless the invocation is of a decoder that llama.cpp runs.
+    pub fn pass_of(&self, invocation: &Invocation) -> Option<Result<Pass, Finding>> {
+        self.pipeline.as_foreign_decoder()?.pass_of(self.request(), invocation)
     }
 
     pub fn request(&self) -> &Request {

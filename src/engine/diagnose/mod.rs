@@ -15,6 +15,7 @@ pub mod check;
 mod conversations;
 pub mod diff;
 pub mod headroom;
+pub mod inside;
 pub mod kv_cache;
 pub mod nonfinite;
 pub mod optimised;
@@ -41,6 +42,7 @@ pub static DIAGNOSES: &[&dyn Diagnosis] = &[
     &headroom::HeadroomDiagnosis,
     &profile::ProfileDiagnosis,
     &kv_cache::KvCache,
+    &inside::LookInside,
     &bisect::Bisect,
     &optimised::Optimisers,
 ];

@@ -8,7 +8,7 @@ use std::{
 
 use super::{
     census::subjects::Subject,
-    pipeline::{PathError, Pipeline, Request, Target, unreadable},
+    pipeline::{PathError, Pipeline, Recognised, Request, Target, unreadable},
 };
 use crate::{
     finding::{Finding, Unchecked},
@@ -44,6 +44,8 @@ pub struct Opener {
     pub manifest: Option<PathBuf>,
     /// The folder of the manifest's files, if the user has named one.
     pub artifacts: Option<PathBuf>,
+    /// The checkpoint that the interface traces a GGUF to.
+    pub checkpoint: Option<PathBuf>,
 }
 
 /// What the interface shows. It is kept, so that the files can be read again.
@@ -94,7 +96,13 @@ impl Opener {
             },
             _ if manifest.is_some() => return Err(PathError::StrayManifest),
             Target::Manifest => manifest = Some(path.to_owned()),
-            Target::Weights => opened.add_weights(path)?,
+            Target::Weights => {
+                opened.add_weights(path)?;
+                // Why a file cannot be opened to run is among its findings already.
+                if request.asks_for_run() {
+                    opened.pipeline = Recognised::of(path).and_then(|recognised| recognised.open(request).ok());
+                }
+            }
         }
         match manifest {
             Some(file) => opened.add_manifest(&file, artifacts.as_deref())?,
@@ -155,7 +163,7 @@ impl Opened {
 
     /// What `check` looks at past the structure, with `why` as the reason that it has not.
     pub fn contents_unchecked(&self, why: &str) -> Option<Unchecked> {
-        if self.pipeline.is_some() && self.record.is_none() {
+        if self.pipeline.is_some() && self.record.is_none() && self.weights.is_none() {
             return Some(Unchecked::new("whether the graphs load and their weights are finite", why));
         }
         self.record.as_ref().map(|_| Unchecked::new("the recorded tensors", why))

@@ -4,11 +4,13 @@ mod capabilities;
 mod diffusion;
 mod error;
 mod flags;
+mod gguf;
 mod graph_file;
 mod native;
 mod open;
 mod package;
 mod planning;
+mod recorded;
 mod replay;
 mod request;
 pub mod rules;
@@ -22,13 +24,18 @@ use std::{
     sync::Arc,
 };
 
-pub use capabilities::{Generated, Labels, Replay, Stream, TokenGenerator};
+pub use capabilities::{
+    ForeignDecoder, Generated, Labels, Makeup, Pass, Precision, ROPE_BASE, Replay, Stage, Stated, Stream,
+    TokenGenerator,
+};
 pub use error::RequestError;
 pub use flags::{Flag, PROMPT, Syntax};
+pub use gguf::flags::{CACHE_TYPE, FLASH_ATTENTION, GPU_LAYERS, LLAMA_CPP};
 use open::{Metadata, Opening};
-pub use open::{OpenError, PathError, Target, check_runnable, open, open_runnable, unreadable};
+pub use open::{OpenError, PathError, Recognised, Target, check_runnable, open, open_runnable, unreadable};
+pub use recorded::source_of;
 pub use request::Request;
-pub use text::chat;
+pub use text::{chat, flags::CHAT, tokens::recorded_text};
 pub use unrunnable::what_would_run;
 pub use values::replacement;
 
@@ -53,6 +60,7 @@ const KINDS: &[&Kind] = &[
     &text::KIND,
     &single::KIND,
     &replay::KIND,
+    &gguf::KIND,
 ];
 
 /// A kind of thing that runs.
@@ -107,6 +115,10 @@ pub trait Pipeline: Send + Sync {
     }
 
     fn as_token_generator(&self) -> Option<&dyn TokenGenerator> {
+        None
+    }
+
+    fn as_foreign_decoder(&self) -> Option<&dyn ForeignDecoder> {
         None
     }
 

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Kind, Pipeline, Request, recognise, unrunnable::what_would_run};
+use super::{Flag, Kind, Pipeline, Request, recognise, unrunnable::what_would_run};
 use crate::{
     finding::{Finding, accepted, why_refused},
     format::{files::has_extension, weights::is_checkpoint},
@@ -19,7 +19,7 @@ const WEIGHT_EXTENSIONS: [&str; 4] = ["gguf", "safetensors", "ggml", "bin"];
 pub enum Target {
     Pipeline(Recognised),
     Manifest,
-    /// A weight file, or the folder or index of a checkpoint.
+    /// A weight file, or the folder or index of a checkpoint. A GGUF is first of all this, though it also [runs](open).
     Weights,
 }
 
@@ -52,6 +52,8 @@ pub enum PathError {
     StrayManifest,
     #[error("--artifacts goes with a manifest, or a package that has one")]
     StrayArtifacts,
+    #[error("--checkpoint goes with a GGUF")]
+    StrayCheckpoint,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -88,7 +90,10 @@ pub fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> PathError {
 impl Target {
     pub fn of(path: &Path) -> Result<Self, PathError> {
         let is_folder = fs::metadata(path).map_err(unreadable(path))?.is_dir();
-        if let Some((kind, path)) = recognise(path) {
+        let holds_weights = !is_folder && WEIGHT_EXTENSIONS.iter().any(|extension| has_extension(path, extension));
+        if holds_weights {
+            Ok(Self::Weights)
+        } else if let Some((kind, path)) = recognise(path) {
             Ok(Self::Pipeline(Recognised { kind, path }))
         } else if is_checkpoint(path) {
             Ok(Self::Weights)
@@ -96,8 +101,6 @@ impl Target {
             Err(PathError::UnknownFolder(path.into()))
         } else if has_extension(path, "json") {
             Ok(Self::Manifest)
-        } else if WEIGHT_EXTENSIONS.iter().any(|extension| has_extension(path, extension)) {
-            Ok(Self::Weights)
         } else {
             Err(PathError::UnknownFile(path.into()))
         }
@@ -105,6 +108,15 @@ impl Target {
 }
 
 impl Recognised {
+    /// Unlike [`Target::of`], it takes a GGUF for what runs.
+    pub fn of(path: &Path) -> Option<Self> {
+        recognise(path).map(|(kind, path)| Self { kind, path })
+    }
+
+    pub fn flags(&self) -> &'static [&'static Flag] {
+        self.kind.flags
+    }
+
     pub fn open(&self, request: &Request) -> Opening {
         (self.kind.open)(&self.path, request)
     }
@@ -117,10 +129,10 @@ impl Recognised {
 
 /// A pipeline opens even if its findings forbid a run, so that it can be browsed.
 pub fn open(path: &Path, request: &Request) -> Opening {
-    match Target::of(path)? {
-        Target::Pipeline(recognised) => recognised.open(request),
-        Target::Manifest | Target::Weights => Err(PathError::NotRunnable(path.into()).into()),
-    }
+    Target::of(path)?;
+    Recognised::of(path)
+        .ok_or_else(|| PathError::NotRunnable(path.into()))?
+        .open(request)
 }
 
 /// The same, for a caller that has no use for a pipeline that cannot run.

@@ -42,6 +42,19 @@ impl Request {
         self
     }
 
+    /// Without the flags that are not among these.
+    pub fn only_flags(&self, kept: &[&Flag]) -> Self {
+        let mut request = self.clone();
+        request.flags.retain(|(flag, _)| kept.contains(flag));
+        request
+    }
+
+    /// The other's count where both have one.
+    pub fn with_flags_of(mut self, other: &Self) -> Self {
+        self.flags.extend_from_slice(&other.flags);
+        self
+    }
+
     /// Whether it says more than which files to open.
     pub fn asks_for_run(&self) -> bool {
         !self.inputs.is_empty() || self.flags().any(|flag| !CHOOSING_FILES.contains(&flag))

@@ -39,11 +39,6 @@ pub fn what_would_run(path: &Path) -> String {
 
     if !runnable.is_empty() {
         format!("it does not run as a whole; name one of the things in it that do: {}", listed(runnable))
-    } else if let Some(gguf) = first_with(&["gguf"]) {
-        format!(
-            "a GGUF file runs in llama.cpp and not here; `check {gguf}` reads it, \
-             and `trace CHECKPOINT {gguf}` compares it"
-        )
     } else if first_with(&["safetensors", "bin", "pt", "pth", "ckpt"]).is_some() {
         let folder = if path.is_dir() { path } else { Path::new("FOLDER") };
         format!(

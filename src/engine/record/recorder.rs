@@ -110,10 +110,14 @@ fn settings(debugger: &Debugger) -> Vec<(&'static str, String)> {
         None | Some(0) => "automatic".into(),
         Some(threads) => threads.to_string(),
     };
-    let runtime = debugger
-        .sessions()
-        .runtime()
-        .map_or("none".into(), |runtime| runtime.build_info().into());
+    // Asking for ONNX Runtime may fetch it, and a GGUF has no use for it.
+    let runtime = match debugger.pipeline.as_foreign_decoder() {
+        Some(_) => "llama.cpp".into(),
+        None => debugger
+            .sessions()
+            .runtime()
+            .map_or("none".into(), |runtime| runtime.build_info().into()),
+    };
     let mut all = vec![
         ("provider", settings.provider.to_lowercase()),
         ("threads", threads),

@@ -2,5 +2,6 @@
 
 pub mod child;
 pub mod isolated;
+pub mod llama;
 pub mod onnx;
 pub mod rules;

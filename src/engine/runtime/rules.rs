@@ -1,8 +1,17 @@
-//! The rules of ONNX Runtime and its child processes.
+//! The rules of ONNX Runtime, llama.cpp and their child processes.
 
 use crate::finding::Rule;
 
-pub static RULES: &[&Rule] = &[&RUN_RUNTIME, &RUN_PROVIDER, &RUN_KERNEL, &RUN_LOAD, &BISECT_TRIAL];
+pub static RULES: &[&Rule] = &[
+    &RUN_RUNTIME,
+    &RUN_PROVIDER,
+    &RUN_KERNEL,
+    &RUN_LOAD,
+    &BISECT_TRIAL,
+    &LLAMA_LIBRARY,
+    &LLAMA_REFUSED,
+    &LLAMA_ABORT,
+];
 
 pub static RUN_RUNTIME: Rule = Rule {
     id: "run/runtime",
@@ -42,4 +51,28 @@ pub static BISECT_TRIAL: Rule = Rule {
     protects: "A failure of ours is never taken for one of the model.",
     usual_cause: "A full temporary folder, or too little memory.",
     mend: "Set `TMPDIR`, or try a smaller input.",
+};
+
+pub static LLAMA_LIBRARY: Rule = Rule {
+    id: "llama/library",
+    fires_when: "llama.cpp's library cannot be found or loaded, or its structs are not laid out as we know them.",
+    protects: "Running a GGUF needs it; browsing, `check` and `trace` do not. A field is never set by guesswork.",
+    usual_cause: "llama.cpp is not installed, is linked statically, or is much older or newer than this program.",
+    mend: "Run `lineage-tui doctor`. Set `LINEAGE_LLAMA_CPP` to a `libllama` from b5649 on.",
+};
+
+pub static LLAMA_REFUSED: Rule = Rule {
+    id: "llama/refused",
+    fires_when: "llama.cpp refuses a GGUF or its settings, or the file is no model that generates text.",
+    protects: "llama.cpp's own reason is shown, and not lost in its log.",
+    usual_cause: "A key or a tensor that is missing, or an architecture that is newer than the build.",
+    mend: "Run `check` on the file, or try another build with `--llama-cpp`.",
+};
+
+pub static LLAMA_ABORT: Rule = Rule {
+    id: "llama/abort",
+    fires_when: "llama.cpp aborts, crashes or hangs.",
+    protects: "It runs in a process of its own, so its end is an answer and the run stays where it was.",
+    usual_cause: "A file that breaks one of its assertions, such as a token that is listed twice, or too little memory.",
+    mend: "Run `check` on the file, or try another build with `--llama-cpp`.",
 };

@@ -98,6 +98,11 @@ impl ChatTemplate {
         })
     }
 
+    /// For a template that lies in no folder. `file` says where it is from.
+    pub fn of_source(source: String, file: &str, special_tokens: BTreeMap<String, Value>) -> Self {
+        Self { source, file: file.into(), special_tokens }
+    }
+
     /// A token that the template names, and that transformers may take from the tokenizer's class.
     pub fn unstated_token(&self, text: &TextFolder) -> Option<&'static str> {
         let config = &text.tokenizer_config;

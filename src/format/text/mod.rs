@@ -85,6 +85,20 @@ impl TextFolder {
         })
     }
 
+    /// For a model that holds its configuration itself. No file of the folder is read.
+    pub fn of_config(path: &Path, config: Config) -> Self {
+        Self {
+            folder: Folder::new(path),
+            is_genai: false,
+            config,
+            genai: Config::new(),
+            generation: Config::new(),
+            tokenizer_config: Config::new(),
+            preprocessor: Config::new(),
+            preprocessor_file: PREPROCESSOR_CONFIG,
+        }
+    }
+
     /// A table of `genai_config.json`, by its path.
     pub fn genai_table(&self, path: &[&str]) -> Option<&Config> {
         path.iter().try_fold(&self.genai, |table, key| table.get(*key)?.as_object())

@@ -125,6 +125,10 @@ pub enum Implementation {
     Binding,
     /// Code of this program, which only a built plan can name.
     BuiltIn,
+    /// A file that llama.cpp runs. This too only a built plan can name.
+    Gguf {
+        artifact: Name,
+    },
 }
 
 pub struct ComponentContract {
@@ -255,7 +259,7 @@ impl Implementation {
         match self {
             Self::Adapter { abi, version, .. } => Some(format!("`{abi}` version {version}")),
             Self::BuiltIn => Some("built in".into()),
-            Self::Onnx { .. } | Self::Binding => None,
+            Self::Onnx { .. } | Self::Gguf { .. } | Self::Binding => None,
         }
     }
 }

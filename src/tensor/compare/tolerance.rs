@@ -3,7 +3,7 @@
 use crate::tensor::DType;
 
 /// Two floats agree where `|other - reference| <= absolute + relative * |reference|`. Integers get none.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Tolerance {
     pub absolute: f64,
     pub relative: f64,
@@ -231,6 +231,54 @@ pub mod gguf {
     /// An importance matrix may give up a whole block for one column, but the block's direction survives.
     pub fn keeps_direction(block: Squares) -> bool {
         block.cosine() > 0.4 && block.error <= 4.0 * block.reference
+    }
+}
+
+/// A language model in llama.cpp against its twin. `docs/gguf.md` has the measurements.
+pub mod llama {
+    /// A block that adds less than this share of its output is measured against that share, since the sum is rounded.
+    pub const LEAST_UPDATE: f64 = 0.1;
+    /// No block is taken to magnify an error by more. One that does may be the damaged one.
+    const MOST_GAIN: f64 = 10.0;
+    /// A stage is not blamed if a later one is this many times further past its limit.
+    pub const DWARFED: f64 = 30.0;
+    /// For that comparison, no stage counts as further past its limit than this.
+    pub const GROSS: f64 = 1000.0;
+    /// From this error of the weights on, a wrong hyperparameter may stay within a block's limit.
+    pub const HIDES_POSITIONS: f64 = 0.001;
+    /// The relative difference up to which two files state the same number.
+    pub const SAME_HYPERPARAMETER: f64 = 1e-3;
+
+    /// llama.cpp rounds what meets a quantised weight to 8 bits, in groups whose largest value sets the step.
+    const ACTIVATIONS: f64 = 0.012;
+
+    /// The relative error of a product with a weight of this type. One that we do not know counts as float32.
+    pub fn typical_error(type_name: &str) -> f64 {
+        let quantised = super::gguf::TYPICAL_ERRORS.iter().find(|(name, _)| *name == type_name);
+        match (type_name, quantised) {
+            (_, Some((_, of_weights))) => of_weights.hypot(ACTIVATIONS),
+            ("F16", _) => 5e-4,
+            ("BF16", _) => 2.5e-3,
+            _ => 4e-5,
+        }
+    }
+
+    /// The relative error that one block may add. It is under 1, which a block that does nothing has.
+    ///
+    /// `noise` is how far the block moves when its input is off by `typical`. It has seven matrices, each as far off.
+    pub fn stage_limit(typical: f64, noise: f64) -> f64 {
+        (4.0 * typical).max(3.0 * noise.min(MOST_GAIN * typical)).min(0.9)
+    }
+
+    /// The mean KL that a whole model may have, in nats. It goes with the square of the error.
+    pub fn kl_limit(typical: f64) -> f64 {
+        200.0 * typical * typical
+    }
+
+    /// The relative error of the logits between a batch and single tokens, which llama.cpp rounds differently.
+    pub fn cache_limit(weights: f64, cache: f64) -> f64 {
+        // Both ways read the same weights, so only the rounding of activations and of the cache counts.
+        10.0 * weights.min(ACTIVATIONS).max(cache.min(2.0 * ACTIVATIONS))
     }
 }
 

@@ -12,6 +12,7 @@ use crate::{
         pipeline::PathError,
         probe::{FoldVerification, Probe, ProbeError},
         repair::{QuestionError, Repair},
+        runtime::llama::LlamaError,
         weights::{Measured, ReplayError, Verification, Weight, WeightCheck},
     },
     finding::Finding,
@@ -143,6 +144,15 @@ impl From<QuestionError> for JobError {
                 .into_findings()
                 .map_or_else(DiagnosisError::usage, DiagnosisError::Refused),
         )
+    }
+}
+
+impl From<LlamaError> for JobError {
+    fn from(error: LlamaError) -> Self {
+        match error {
+            LlamaError::Cancelled(cancelled) => cancelled.into(),
+            error => Self::Refused(error.into()),
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Opening what the interface shows.
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use crate::engine::{
     diagnose::trace::{check_exist, gguf::GgufTrace},
@@ -15,19 +15,31 @@ pub struct Loaded {
 }
 
 pub fn load(source: &Source) -> Result<Loaded, PathError> {
-    let (checkpoint, converted) = match source {
-        Source::Path(opener) => return Ok(Loaded { opened: opener.open()?, trace: None }),
-        Source::Trace { checkpoint, converted } => (checkpoint, converted),
-    };
+    match source {
+        Source::Path(opener) => {
+            let opened = opener.open()?;
+            match &opener.checkpoint {
+                None => Ok(Loaded { opened, trace: None }),
+                Some(checkpoint) if opened.weights.is_some() => traced(opened, checkpoint, &opener.path),
+                Some(_) => Err(PathError::StrayCheckpoint),
+            }
+        }
+        Source::Trace { checkpoint, converted } => {
+            let opened = Opened { name: short_name(converted), ..Opened::default() };
+            traced(opened, checkpoint, converted)
+        }
+    }
+}
+
+/// The trace takes the place of the weights' own tab, and has the file's findings too.
+fn traced(opened: Opened, checkpoint: &Path, converted: &Path) -> Result<Loaded, PathError> {
     check_exist(checkpoint, converted)?;
     let (findings, trace) = match GgufTrace::open(checkpoint, converted) {
         Ok(trace) => (trace.file_findings(), Some(Arc::new(trace))),
         Err(error) => (vec![error.into()], None),
     };
-    let opened = Opened {
-        name: short_name(converted),
-        findings,
-        ..Opened::default()
-    };
-    Ok(Loaded { opened, trace })
+    Ok(Loaded {
+        opened: Opened { findings, weights: None, ..opened },
+        trace,
+    })
 }

@@ -22,9 +22,11 @@ use crate::{
         diagnose::{
             Alone, Inquiry, Report, Topic,
             check::Check,
+            inside::Inside,
             trace::{TraceDiagnosis, gguf::GgufTrace},
         },
         open::Source,
+        pipeline::Pass,
         probe::{self, Call, Probe, Watch},
         repair::{self, Repair},
         run::{Run, outputs},
@@ -117,6 +119,13 @@ pub enum Job {
         probe: Arc<Probe>,
         value: ValueId,
     },
+    Inside(Pass),
+    /// Of the tensor at this place in the pass.
+    InnerValues {
+        pass: Pass,
+        index: usize,
+        name: String,
+    },
     Watch(Vec<Watch>),
     RecordedTensor {
         record: Arc<Record>,
@@ -158,6 +167,7 @@ impl Job {
             Self::VerifyManifest { .. } | Self::CheckFile(_) | Self::VerifyFolds(_) => "verifying",
             Self::Probe(_) | Self::ProbedValue { .. } => "probing",
             Self::RecordedTensor { .. } | Self::TracedValues { .. } => "reading",
+            Self::Inside(_) | Self::InnerValues { .. } => "looking inside",
             Self::Watch(_) => "watching",
             Self::WriteFolded { .. } | Self::SaveReport { .. } | Self::WriteRepair { .. } => "writing",
             Self::Repair(_) | Self::Toggle { .. } => "repairing",
@@ -216,6 +226,8 @@ impl Job {
                 let tensor = probe.call.value(value, context)?.ok_or(JobError::NotComputed)?;
                 Answer::tensor(&probe.call.graph.values[value].name, tensor)
             }
+            Self::Inside(pass) => Answer::Diagnosed(Inside::of(pass, context)?.diagnosed()),
+            Self::InnerValues { pass, index, name } => Answer::tensor(&name, pass.values(index, context)?),
             Self::Watch(watches) => Answer::Watched(watches.iter().map(|watch| Ok(watch.compute(context)?)).collect()),
             Self::RecordedTensor { record, port } => {
                 Answer::tensor(&port.value, record.tensor(&port).map_err(Finding::from)?.ok_or(JobError::NotRecorded)?)

@@ -13,6 +13,7 @@ use crate::{
             Question, Subcommand, Syntax, Takes, Topic,
         },
         open::Source,
+        pipeline::{CACHE_TYPE, FLASH_ATTENTION, Flag, GPU_LAYERS, LLAMA_CPP},
     },
     finding::Printout,
 };
@@ -33,6 +34,18 @@ pub static VARIANT_B: Parameter = Parameter::new(
     Syntax::Word("NAME"),
     "B's own --variant, if it is not A's; `default` is the one without a suffix",
 );
+static CACHE_TYPE_B: Parameter = Parameter::new("cache-type-b", Syntax::Word("TYPE"), "B's own --cache-type");
+static FLASH_ATTENTION_B: Parameter =
+    Parameter::new("flash-attention-b", Syntax::Word("on|off"), "B's own --flash-attention");
+static GPU_LAYERS_B: Parameter = Parameter::new("gpu-layers-b", Syntax::Word("N"), "B's own --gpu-layers");
+static LLAMA_CPP_B: Parameter = Parameter::new("llama-cpp-b", Syntax::Word("LIBRARY"), "B's own --llama-cpp");
+/// Each gives B another value of a flag than A has.
+pub static FLAGS_OF_B: [(&Parameter, &Flag); 4] = [
+    (&CACHE_TYPE_B, &CACHE_TYPE),
+    (&FLASH_ATTENTION_B, &FLASH_ATTENTION),
+    (&GPU_LAYERS_B, &GPU_LAYERS),
+    (&LLAMA_CPP_B, &LLAMA_CPP),
+];
 static PRINT: Parameter = Parameter::new("print", Syntax::Switch, "Print the result, and do not open the interface");
 pub static NO_OPERATORS: Parameter = Parameter::new(
     "no-operators",
@@ -46,7 +59,18 @@ static ABOUT: About = About {
     needs: Need::RUN,
     command_line: Some(CommandLine::Subcommand(Subcommand {
         help: "Say where two models or records diverge, or one and its reference tensors",
-        parameters: &[&A, &B, &PROMPTS, &VARIANT_B, &PRINT, &NO_OPERATORS],
+        parameters: &[
+            &A,
+            &B,
+            &PROMPTS,
+            &VARIANT_B,
+            &CACHE_TYPE_B,
+            &FLASH_ATTENTION_B,
+            &GPU_LAYERS_B,
+            &LLAMA_CPP_B,
+            &PRINT,
+            &NO_OPERATORS,
+        ],
         groups: &[Group::Inputs, Group::Tolerance, Group::Runtime],
     })),
     command: Some(Command {

@@ -1,19 +1,26 @@
 //! `diff` of anything that runs. What is not a record is run first, and text models are compared token by token.
 
+mod blocks;
+mod cost;
 mod diagnosis;
 mod modules;
 mod operand;
 mod operators;
 mod printout;
+mod recorded_text;
 mod rerun;
 pub mod rules;
 mod runs;
+mod text_model;
+mod tokenizers;
 mod tokens;
 
 use std::sync::Arc;
 
+pub use blocks::StageGap;
+pub use cost::percent;
 pub use diagnosis::DiffDiagnosis;
-use diagnosis::{B, NO_OPERATORS, PROMPTS, VARIANT_B};
+use diagnosis::{B, FLAGS_OF_B, NO_OPERATORS, PROMPTS, VARIANT_B};
 pub use modules::{ModuleDiff, ModuleVerdict};
 use operand::Operand;
 pub use operators::OperatorGap;
@@ -28,7 +35,7 @@ use crate::{
 
 pub enum Diff {
     Runs(Box<RunDiff>),
-    Tokens(TokenDiff),
+    Tokens(Box<TokenDiff>),
     Modules(ModuleDiff),
 }
 
@@ -51,16 +58,24 @@ fn diff(question: &Question, context: &Context) -> Result<Diff, DiagnosisError> 
     if prompts.is_some_and(<[_]>::is_empty) {
         return Err(DiagnosisError::usage("the file of --prompts has no prompt"));
     }
-    let request = question.request();
-    let a = Operand::open(question.path(), request.clone())?;
-    let b = Operand::open(arguments.operand(&B), request.clone().with_variant(arguments.word(&VARIANT_B)))?;
-
+    let paths = [question.path(), arguments.operand(&B)];
+    let [of_a, mut of_b] = operand::own_requests(paths, question.request());
+    for (parameter, flag) in FLAGS_OF_B {
+        if let Some(value) = arguments.word(parameter) {
+            of_b = of_b.with(flag, value);
+        }
+    }
+    let a = Operand::open(paths[0], of_a)?;
+    let b = Operand::open(paths[1], of_b.with_variant(arguments.word(&VARIANT_B)))?;
     if let Some(mut sides) = operand::text_models(&a, &b, context)? {
-        let diff = TokenDiff::of(&mut sides, request, prompts, &options);
-        return diff.map(Diff::Tokens).map_err(DiagnosisError::refused);
+        let diff = TokenDiff::of(&mut sides, prompts, &options);
+        return diff.map(|diff| Diff::Tokens(diff.into())).map_err(DiagnosisError::refused);
     }
     if prompts.is_some() {
         return Err(DiagnosisError::usage("--prompts is for text models"));
+    }
+    if let Some(diff) = recorded_text::diff(&a, &b, &options)? {
+        return Ok(Diff::Tokens(diff.into()));
     }
     let (reference, other) = reference_and_other(a, b);
     diff_records(&reference, &other, &options)

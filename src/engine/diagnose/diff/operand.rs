@@ -2,13 +2,13 @@
 
 use std::{path::Path, sync::Arc};
 
-use super::tokens::TextModel;
+use super::text_model::TextModel;
 use crate::{
     engine::{
         context::{Cancelled, Context},
         debugger::{Debugger, Stop},
         diagnose::DiagnosisError,
-        pipeline::{Pipeline, Request, Target, check_runnable, unreadable, what_would_run},
+        pipeline::{CHAT, Flag, Pipeline, Recognised, Request, Target, check_runnable, unreadable, what_would_run},
         record::recorder::Recorder,
     },
     finding::Finding,
@@ -22,7 +22,7 @@ use crate::{
 
 pub struct Operand<'a> {
     pub path: &'a Path,
-    request: Request,
+    pub request: Request,
     /// `None` for a record, or for references.
     pub pipeline: Option<Arc<dyn Pipeline>>,
 }
@@ -33,7 +33,17 @@ fn is_named_as_references(path: &Path) -> bool {
 
 /// Whether it must be run before it can be compared.
 pub fn must_run(path: &Path) -> bool {
-    !has_extension(path, "run") && matches!(Target::of(path), Ok(Target::Pipeline(_)))
+    !has_extension(path, "run") && path.exists() && Recognised::of(path).is_some()
+}
+
+/// What each side is asked. A flag that only one of them takes is not the other's to refuse.
+pub fn own_requests(paths: [&Path; 2], request: &Request) -> [Request; 2] {
+    let [of_a, of_b] = paths.map(|path| Recognised::of(path).map_or(&[][..], |recognised| recognised.flags()));
+    let are_text_models = [of_a, of_b].iter().all(|flags| flags.contains(&&CHAT));
+    [(of_a, of_b), (of_b, of_a)].map(|(own, other)| {
+        let is_kept = |flag: &&Flag| !are_text_models || own.contains(flag) || !other.contains(flag);
+        request.only_flags(&Vec::from_iter(request.flags().filter(is_kept)))
+    })
 }
 
 /// `None` unless both generate tokens.
@@ -42,14 +52,15 @@ pub fn text_models<'a>(
     b: &'a Operand,
     context: &Context,
 ) -> Result<Option<[TextModel<'a>; 2]>, DiagnosisError> {
-    let (Some(a), Some(b)) = (&a.pipeline, &b.pipeline) else {
-        return Ok(None);
+    let generates = |side: &Operand| {
+        side.pipeline
+            .as_ref()
+            .is_some_and(|pipeline| pipeline.as_token_generator().is_some())
     };
-    let (Some(of_a), Some(of_b)) = (a.as_token_generator(), b.as_token_generator()) else {
+    if !generates(a) || !generates(b) {
         return Ok(None);
-    };
-    let model = |pipeline, generator| debugger(pipeline, context).map(|debugger| TextModel { debugger, generator });
-    Ok(Some([model(a, of_a)?, model(b, of_b)?]))
+    }
+    Ok(a.text_model(context)?.zip(b.text_model(context)?).map(Into::into))
 }
 
 fn debugger(pipeline: &Arc<dyn Pipeline>, context: &Context) -> Result<Debugger, DiagnosisError> {
@@ -62,6 +73,7 @@ impl<'a> Operand<'a> {
         let holds_tensors = path.is_file() && (is_named_as_references(path) || has_extension(path, "run"));
         let pipeline = match Target::of(path) {
             Ok(Target::Pipeline(recognised)) if !holds_tensors => Some(recognised.open(&request)?),
+            Ok(Target::Weights) if let Some(recognised) = Recognised::of(path) => Some(recognised.open(&request)?),
             // A record need not be named like one.
             _ if path.is_file() => None,
             Ok(_) => {
@@ -71,6 +83,21 @@ impl<'a> Operand<'a> {
             Err(error) => return Err(error.into()),
         };
         Ok(Self { path, request, pipeline })
+    }
+
+    /// `None` unless it generates tokens.
+    pub fn text_model(&self, context: &Context) -> Result<Option<TextModel<'_>>, DiagnosisError> {
+        let Some(pipeline) = &self.pipeline else {
+            return Ok(None);
+        };
+        let Some(generator) = pipeline.as_token_generator() else {
+            return Ok(None);
+        };
+        Ok(Some(TextModel {
+            debugger: debugger(pipeline, context)?,
+            generator,
+            request: self.request.clone(),
+        }))
     }
 
     pub fn holds_references(&self) -> bool {

@@ -4,7 +4,10 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::{Diff, ModuleDiff, OperatorGap, RunDiff, TokenDiff, rerun::Site, runs::Growth, tokens::ComparedPrompt};
+use super::{
+    Diff, ModuleDiff, OperatorGap, RunDiff, StageGap, TokenDiff, percent, rerun::Site, runs::Growth,
+    tokens::ComparedPrompt,
+};
 use crate::{
     engine::diagnose::Report,
     finding::{Printout, Verdict},
@@ -80,6 +83,8 @@ impl TokenDiff {
             "headline": self.headline(),
             "first": self.first_fields(),
             "text": joined([json!({"tokens": Vec::from_iter(self.tokens())}), json!(self.figures())]),
+            "blocks": Value::from_iter(self.stages().iter().map(stage_fields)),
+            "rounding": self.cost.as_ref().filter(|_| self.is_rounding).map(|cost| &cost.precision.name),
             "prompts": Value::from_iter(self.prompts.iter().map(prompt)),
             "operators": Value::from_iter(self.ranked().into_iter().map(|(_, gap)| operator_fields(gap))),
             "notes": self.notes,
@@ -87,7 +92,7 @@ impl TokenDiff {
     }
 
     fn first_fields(&self) -> Option<Value> {
-        let (prompt, token) = self.first_of_worst_prompt()?;
+        let (prompt, token) = self.first_of_worst_prompt().filter(|_| !self.is_rounding)?;
         let mut rankings = self.rankings.iter();
         let culprit = rankings.find_map(|(component, ranking)| Some((*component, &ranking.culprit.as_ref()?.site)));
         let (component, site) = culprit.unzip();
@@ -95,7 +100,8 @@ impl TokenDiff {
         let place = place_fields(component, Some(token as u64), None, Some(self.labels.logits_output));
         // Of logits, A's are the reference, as they are for the KL.
         let errors = error_fields(&prompt.tokens[token].logits, Reference::A);
-        Some(joined([place, site_fields(site), errors]))
+        let layer = json!({"layer": self.first_stage().and_then(|gap| gap.stage.block())});
+        Some(joined([place, site_fields(site), layer, errors]))
     }
 
     fn lines(&self) -> Vec<String> {
@@ -112,6 +118,9 @@ impl TokenDiff {
         });
         add_list(&mut lines, "where they choose differently:", choices);
         add_ranking(&mut lines, self.ranked().into_iter().map(|(_, gap)| gap));
+        let stages = self.stages().iter().filter(|gap| gap.error > gap.limit());
+        let stages = stages.map(|gap| format!("{:>10}  {}", percent(gap.error), gap.stage));
+        add_list(&mut lines, "where more error comes in than the types explain, on the same input:", stages);
         lines
     }
 }
@@ -166,6 +175,17 @@ fn joined(objects: impl IntoIterator<Item = Value>) -> Value {
         _ => serde_json::Map::new(),
     };
     objects.into_iter().flat_map(fields).collect()
+}
+
+fn stage_fields(gap: &StageGap) -> Value {
+    json!({
+        "stage": gap.stage.to_string(),
+        "layer": gap.stage.block(),
+        "error": gap.error,
+        "noise": gap.noise,
+        "limit": gap.limit(),
+        "type": gap.precision.name,
+    })
 }
 
 fn operator_fields(gap: &OperatorGap) -> Value {

@@ -4,6 +4,8 @@ use crate::finding::Rule;
 
 pub static RULES: &[&Rule] = &[
     &DIFF_PARTS,
+    &DIFF_TOKENIZER,
+    &DIFF_HYPERPARAMETER,
     &DIFF_ORDER,
     &DIFF_WORKFLOWS,
     &DIFF_INCOMPLETE,
@@ -18,6 +20,22 @@ pub static DIFF_PARTS: Rule = Rule {
     protects: "The first difference is named before it has grown.",
     usual_cause: "Another graph, provider or input.",
     mend: "Look at the operator that the report names, or loosen `--atol` and `--rtol`.",
+};
+
+pub static DIFF_TOKENIZER: Rule = Rule {
+    id: "diff/tokenizer",
+    fires_when: "Two language models read the prompt as different tokens, or spell one of the text's tokens differently.",
+    protects: "Both are fed the same ids, so their logits may agree while their users get different texts.",
+    usual_cause: "A missing BOS, another pre-tokenizer or chat template; against a record, also another prompt.",
+    mend: "Hold each model against its checkpoint with `trace`.",
+};
+
+pub static DIFF_HYPERPARAMETER: Rule = Rule {
+    id: "diff/hyperparameter",
+    fires_when: "The logits of a GGUF and its twin differ, and the two state different values for a hyperparameter.",
+    protects: "A wrong rope base can cost less than quantising does, and is never excused as that.",
+    usual_cause: "A converter that did not know a key of the checkpoint's configuration.",
+    mend: "Hold each model against its checkpoint with `trace`.",
 };
 
 pub static DIFF_ORDER: Rule = Rule {

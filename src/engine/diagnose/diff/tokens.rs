@@ -6,19 +6,23 @@ use serde::Serialize;
 
 use super::{
     Options,
-    operators::{Contender, OperatorGap, Ranking, rank},
+    blocks::{self, BlocksError, MOST_TOKENS, StageGap},
+    cost::Cost,
+    operators::{OperatorGap, Ranking, rank},
     push_new, reference_and_other,
     rerun::RerunError,
     rules::DIFF_PARTS,
+    text_model::TextModel,
+    tokenizers,
 };
 use crate::{
     engine::{
-        debugger::{Debugger, Goal, Stride, Unfinished},
-        pipeline::{Generated, Labels, PROMPT, Request, TokenGenerator},
+        debugger::Unfinished,
+        pipeline::{Generated, Labels, Makeup, PROMPT, Request, TokenGenerator},
         probe::{Call, as_taken},
         run::RunError,
     },
-    finding::{Checks, Claim, Finding, Verdict},
+    finding::{Checks, Claim, Finding, Unchecked, Verdict},
     tensor::{
         brief,
         compare::{Measure, Tolerance, compare, kl_divergence},
@@ -26,17 +30,17 @@ use crate::{
     },
 };
 
-pub struct TextModel<'a> {
-    pub debugger: Debugger,
-    pub generator: &'a dyn TokenGenerator,
-}
-
 #[derive(Default)]
 pub struct TokenDiff {
     pub labels: Labels,
     pub prompts: Vec<ComparedPrompt>,
     /// By component.
     pub rankings: Vec<(&'static str, Ranking)>,
+    /// Set if the logits differ, and llama.cpp runs a side.
+    pub cost: Option<Cost>,
+    /// Whether the logits differ only by what the types of number usually cost.
+    pub is_rounding: bool,
+    has_other_tokens: bool,
     pub notes: Vec<String>,
     pub findings: Vec<Finding>,
     pub checks: Checks,
@@ -47,6 +51,8 @@ pub struct ComparedPrompt {
     pub tokens: Vec<ComparedToken>,
     /// A's, and the one that makes B repeat A's text.
     requests: [Request; 2],
+    /// The ids of the prompt, and then of the new tokens.
+    text: Vec<i64>,
 }
 
 #[derive(Serialize)]
@@ -79,25 +85,31 @@ pub struct Figures {
 }
 
 impl TokenDiff {
-    /// `prompts` replace that of the request.
+    /// `prompts` replace that of the requests.
     pub(super) fn of(
         models: &mut [TextModel; 2],
-        request: &Request,
         prompts: Option<&[String]>,
         options: &Options,
     ) -> Result<Self, Unfinished> {
-        let mut diff = Self {
-            labels: models[0].generator.labels(),
-            ..Self::default()
+        let [a, b] = models;
+        let mut diff = Self { labels: a.generator.labels(), ..Self::default() };
+        let own = [a.request.clone(), b.request.clone()];
+        let all_requests = match prompts {
+            Some(prompts) => prompts
+                .iter()
+                .map(|prompt| own.clone().map(|own| own.with(&PROMPT, prompt)))
+                .collect(),
+            None => vec![own],
         };
-        let requests = match prompts {
-            Some(prompts) => prompts.iter().map(|prompt| request.clone().with(&PROMPT, prompt)).collect(),
-            None => vec![request.clone()],
-        };
-        for request in requests {
-            let compared = diff.compare_prompt(models, request, options.tolerance)?;
-            options.context.progress.note(compared.summary());
-            diff.prompts.push(compared);
+        for requests in all_requests {
+            let of_a = a.generate(&requests[0])?;
+            diff.take_warnings(a);
+            diff.compare_prompts(&of_a, a.generator, b, &requests[1])?;
+            diff.compare_text(&of_a, a.generator, b, requests, options)?;
+        }
+        if a.is_foreign() || b.is_foreign() {
+            diff.weigh(Some(a), b, options)?;
+            return Ok(diff);
         }
         diff.judge();
         if options.may_rerun
@@ -108,33 +120,78 @@ impl TokenDiff {
         Ok(diff)
     }
 
-    fn compare_prompt(
-        &mut self,
-        [a, b]: &mut [TextModel; 2],
-        request: Request,
-        tolerance: Tolerance,
-    ) -> Result<ComparedPrompt, Unfinished> {
-        let of_a = a.generate(&request)?;
-        let forced = b.generator.repeating(&request, &of_a);
-        if !b.reads_prompt_as(&request, &of_a.prompt)? {
-            self.fail("B's tokenizer or chat template gives the prompt other tokens than A's; B was fed A's".into());
+    /// A's text is a recorded one. `stand_in` is a model that gives the same logits.
+    pub(super) fn of_record(
+        of_a: &Generated,
+        mut stand_in: Option<TextModel>,
+        b: &mut TextModel,
+        options: &Options,
+    ) -> Result<Self, Unfinished> {
+        let mut diff = Self { labels: b.generator.labels(), ..Self::default() };
+        let speller = stand_in.as_ref().map_or(b.generator, |a| a.generator);
+        let request = b.request.clone();
+        if request.get(&PROMPT).is_some() {
+            diff.compare_prompts(of_a, speller, b, &request)?;
+        } else {
+            let why = "a record holds only tokens; give its --prompt again";
+            diff.checks.unchecked.push(Unchecked::new("how B reads the prompt", why));
         }
+        diff.compare_text(of_a, speller, b, [request.clone(), request], options)?;
+        diff.weigh(stand_in.as_mut(), b, options)?;
+        Ok(diff)
+    }
+
+    /// `a` spells A's tokens, and `request` is B's.
+    fn compare_prompts(
+        &mut self,
+        of_a: &Generated,
+        a: &dyn TokenGenerator,
+        b: &mut TextModel,
+        request: &Request,
+    ) -> Result<(), RunError> {
+        if let Some(own) = b.prompt_tokens(request)? {
+            self.fail_on_tokens(tokenizers::of_prompts([&of_a.prompt, &own], [a, b.generator]));
+        }
+        Ok(())
+    }
+
+    /// Feeds B the text that A has made. `a` spells A's tokens.
+    fn compare_text(
+        &mut self,
+        of_a: &Generated,
+        a: &dyn TokenGenerator,
+        b: &mut TextModel,
+        [request, own]: [Request; 2],
+        options: &Options,
+    ) -> Result<(), Unfinished> {
+        let forced = b.generator.repeating(&own, of_a);
         let of_b = b.generate(&forced)?;
-        for debugger in [&a.debugger, &b.debugger] {
-            for warning in &debugger.invoker.warnings {
-                self.add_finding(warning.clone());
-            }
-            push_new(&mut self.checks.unchecked, debugger.now.run.setup.unchecked().iter().cloned());
+        self.take_warnings(b);
+        let text = [&of_a.prompt[..], &of_a.tokens].concat();
+        if a.as_foreign_decoder().is_some() || b.is_foreign() {
+            self.fail_on_tokens(tokenizers::of_spellings(&text, [a, b.generator]));
         }
         if of_b.len() < of_a.len() {
-            self.fail(format!("B ends at token {}, which is an end token only for it", of_b.len()));
+            let message = format!("B ends at token {}, which is an end token only for it", of_b.len());
+            self.fail(Finding::error(&DIFF_PARTS, message));
         }
-        let token = |index| ComparedToken::at(index, [&of_a, &of_b], a.generator, tolerance);
-        Ok(ComparedPrompt {
-            prompt: request.get(&PROMPT).unwrap_or_default().into(),
+        let token = |index| ComparedToken::at(index, [of_a, &of_b], a, options.tolerance);
+        let compared = ComparedPrompt {
+            prompt: request.get(&PROMPT).map_or_else(|| a.text(&of_a.prompt), str::to_owned),
             tokens: (0..of_a.len().min(of_b.len())).map(token).collect(),
             requests: [request, forced],
-        })
+            text,
+        };
+        options.context.progress.note(compared.summary());
+        self.prompts.push(compared);
+        Ok(())
+    }
+
+    fn take_warnings(&mut self, TextModel { debugger, .. }: &TextModel) {
+        for warning in &debugger.invoker.warnings {
+            self.add_finding(warning.clone());
+        }
+        push_new(&mut self.checks.unchecked, debugger.now.run.setup.unchecked().iter().cloned());
     }
 
     /// Gives whether it is new, since each prompt may bring the same again.
@@ -146,10 +203,57 @@ impl TokenDiff {
         is_new
     }
 
-    fn fail(&mut self, message: String) {
-        if self.add_finding(Finding::error(&DIFF_PARTS, message)) {
+    fn fail(&mut self, finding: Finding) {
+        if self.add_finding(finding) {
             self.checks.failed += 1;
         }
+    }
+
+    fn fail_on_tokens(&mut self, finding: Option<Finding>) {
+        if let Some(finding) = finding {
+            self.has_other_tokens = true;
+            self.fail(finding);
+        }
+    }
+
+    /// Judges the tokens where llama.cpp runs a side, by what its types of number explain. A record has no `a`.
+    fn weigh(&mut self, a: Option<&mut TextModel>, b: &mut TextModel, options: &Options) -> Result<(), Unfinished> {
+        let Some((prompt, _)) = self.first_of_worst_prompt() else {
+            self.judge();
+            return Ok(());
+        };
+        let makeup = |model: &TextModel| model.generator.makeup(&model.request).map_err(RunError::from);
+        let of_a = a.as_deref().map_or(Ok(Makeup::default()), makeup)?;
+        let of_b = makeup(b)?;
+        // The last token is never read.
+        let read = &prompt.text[..prompt.text.len() - 1];
+        let is_cut = read.len() > MOST_TOKENS;
+        let stages = match a {
+            _ if !options.may_rerun => Err(RerunError::NotAllowed.into()),
+            Some(a) => blocks::compare(a, b, [&of_a, &of_b], &read[..read.len().min(MOST_TOKENS)]),
+            None => Err(BlocksError::OnlyRecord),
+        };
+        options.context.check_cancelled()?;
+
+        let cost = Cost::weigh([&of_a, &of_b], stages, prompt.figures().mean_kl);
+        if is_cut {
+            let what = format!("the blocks past the first {MOST_TOKENS} tokens");
+            self.checks
+                .unchecked
+                .push(Unchecked::new(what, "they are compared in one batch"));
+        }
+        // A tolerance that the user has chosen is theirs to keep.
+        self.is_rounding = cost.is_usual() && options.tolerance == Tolerance::DEFAULT;
+        self.checks.unchecked.extend_from_slice(&cost.unchecked);
+        self.notes.extend(cost.note());
+        cost.findings.iter().for_each(|finding| self.fail(finding.clone()));
+        self.cost = Some(cost);
+        if self.is_rounding {
+            self.checks.passed += self.tokens().count();
+        } else {
+            self.judge();
+        }
+        Ok(())
     }
 
     fn judge(&mut self) {
@@ -204,6 +308,16 @@ impl TokenDiff {
         Figures::of(self.tokens())
     }
 
+    /// From the embedding to the output layer, if they were compared.
+    pub fn stages(&self) -> &[StageGap] {
+        self.cost.as_ref().map_or(&[], |cost| &cost.stages)
+    }
+
+    /// The stage that is to blame.
+    pub fn first_stage(&self) -> Option<&StageGap> {
+        self.cost.as_ref()?.culprit()
+    }
+
     /// The operators of all components, the worst first.
     pub fn ranked(&self) -> Vec<(&str, &OperatorGap)> {
         let mut gaps = Vec::new();
@@ -217,56 +331,15 @@ impl TokenDiff {
     pub fn headline(&self) -> String {
         let figures = self.figures();
         let failed = match figures.first_token {
+            _ if self.has_other_tokens => "the models' tokenizers differ",
             None => "the models choose the same tokens, but differ",
             Some(_) => "the models differ",
         };
-        format!("{}; {figures}", self.checks.headline(Claim { passed: "the models agree", failed }))
-    }
-}
-
-impl TextModel<'_> {
-    fn generate(&mut self, request: &Request) -> Result<Generated, Unfinished> {
-        let mut begun = 0;
-        self.debugger.run_to(request, Goal::Forward(Stride::All), |debugger| {
-            let Some(frame) = debugger.now.run.frames.first().filter(|frame| frame.iteration >= begun) else {
-                return;
-            };
-            let progress = &debugger.context().progress;
-            if begun == 0 {
-                progress.expect(frame.limit);
-            }
-            _ = progress.advance(1);
-            begun = frame.iteration + 1;
-        })?;
-        Ok(self.generator.generated(&self.debugger.now.run))
-    }
-
-    /// Whether its own tokenizer and chat template make these tokens of the prompt.
-    fn reads_prompt_as(&mut self, request: &Request, tokens: &[i64]) -> Result<bool, RunError> {
-        let Some(input) = self.generator.prompt_input() else {
-            return Ok(true);
+        let passed = match self.cost.as_ref().filter(|_| self.is_rounding) {
+            Some(cost) => format!("the models differ only by what {} usually costs", cost.precision.name),
+            None => "the models agree".into(),
         };
-        self.debugger.start(request)?;
-        let own = self.debugger.now.run.value(input).and_then(|own| own.integers());
-        Ok(own.as_deref() == Some(tokens))
-    }
-
-    fn run_past_decoder(&mut self, request: &Request, token: usize) -> Result<(), Unfinished> {
-        let end = self.generator.before_decoder(token) + 1;
-        self.debugger.run_to(request, Goal::Seek(end), |_| {})
-    }
-
-    fn contender(&self, call: Call) -> Contender {
-        let context = self.debugger.context().clone();
-        Contender { call, context }
-    }
-
-    fn latest_call(&self, component: &str) -> Option<Call> {
-        let program = self.debugger.program();
-        let latest = self.debugger.now.latest.iter().flatten();
-        let own =
-            latest.filter(|done| program.plan.invoke_at(done.op).is_some_and(|invoke| *invoke.name == *component));
-        Call::of(program, own.max_by_key(|done| done.index)?).ok()
+        format!("{}; {figures}", self.checks.headline(Claim { passed: &passed, failed }))
     }
 }
 

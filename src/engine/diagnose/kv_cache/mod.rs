@@ -25,7 +25,7 @@ use crate::{
     },
     tensor::compare::{
         logit_error,
-        tolerance::{cache, noise},
+        tolerance::{cache, llama, noise},
     },
 };
 
@@ -58,6 +58,9 @@ fn check_model(
     generator: &dyn TokenGenerator,
     cached: &Generated,
 ) -> Result<CacheCheck, PassError> {
+    if generator.as_foreign_decoder().is_some() {
+        return check_foreign(debugger, generator, cached);
+    }
     let rounding = Rounding::of(&generator.decoder().graphs);
     let may_round = rounding.is_present || !debugger.context().settings.is_plain_cpu();
     let request = debugger.request().clone();
@@ -99,6 +102,33 @@ fn check_model(
         return Ok(undecided(why));
     }
     Ok(CacheCheck { with_rounding: Some(worst), ..unrounded })
+}
+
+/// llama.cpp's rounding cannot be taken out. So a difference past what it is known to cost is left open.
+fn check_foreign(
+    debugger: &mut Debugger,
+    generator: &dyn TokenGenerator,
+    cached: &Generated,
+) -> Result<CacheCheck, PassError> {
+    let request = debugger.request().clone();
+    let makeup = generator.makeup(&request).map_err(RunError::from)?;
+    let precision = makeup.coarsest();
+    let tolerance = if precision.is_float32() {
+        cache::LOGITS
+    } else {
+        llama::cache_limit(precision.error, makeup.attention.error)
+    };
+    let mut passes = Passes::new(generator, &mut debugger.invoker, &request, &cached.tokens)?;
+    let check = CacheCheck::judge(&fresh::by_token(&mut passes, cached, tolerance)?, cached, tolerance);
+    if check.first_token.is_none() || precision.is_float32() || check.worst().is_infinite() {
+        return Ok(check);
+    }
+    Ok(CacheCheck::unchecked(&format!(
+        "the logits differ by {}, where llama.cpp's rounding for {} usually stays under {}; check an F32 file",
+        percent(check.worst()),
+        precision.name,
+        percent(tolerance)
+    )))
 }
 
 fn check_exactly(passes: &mut Passes, cached: &Generated) -> Result<CacheCheck, PassError> {

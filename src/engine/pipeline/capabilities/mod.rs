@@ -1,10 +1,14 @@
 //! What only some pipelines can do. Work that needs one of these asks for it once, and hands it down.
 
+mod foreign;
 mod generated;
+mod makeup;
 
 use std::sync::Arc;
 
+pub use foreign::{ForeignDecoder, Pass};
 pub use generated::{Generated, Stream};
+pub use makeup::{EPSILON, Makeup, Precision, ROPE_BASE, Stage, Stated};
 
 use super::{Pipeline, Request};
 use crate::{
@@ -26,6 +30,9 @@ pub trait TokenGenerator: Pipeline {
 
     fn decoder(&self) -> &Decoder;
 
+    /// As it is run for this request.
+    fn makeup(&self, request: &Request) -> Result<Makeup, Finding>;
+
     fn labels(&self) -> Labels;
 
     /// How many invocations are done when the decoder is about to give this new token's logits.
@@ -42,8 +49,13 @@ pub trait TokenGenerator: Pipeline {
     /// A request whose first new tokens are these, whatever the model would choose.
     fn forcing(&self, request: &Request, tokens: &[i64]) -> Request;
 
+    /// A request that reads these tokens as its prompt, and makes at most `count` more.
+    fn continuing(&self, request: &Request, prompt: &[i64], count: usize) -> Request;
+
     /// A request that reads the prompt of that text, makes its tokens, and ends there.
-    fn repeating(&self, request: &Request, text: &Generated) -> Request;
+    fn repeating(&self, request: &Request, text: &Generated) -> Request {
+        self.continuing(&self.forcing(request, &text.tokens), &text.prompt, text.len())
+    }
 
     /// Makes a run that has yet to reach its decoder generate just these tokens.
     fn force(&self, run: &mut Run, tokens: &[i64]);
@@ -59,7 +71,7 @@ pub trait TokenGenerator: Pipeline {
 pub type Rewrite<'a> = &'a dyn Fn(&Model) -> Model;
 
 pub struct Decoder {
-    /// One graph, or two in a split export.
+    /// One graph, or two in a split export. A [`ForeignDecoder`] has none.
     pub graphs: Vec<Arc<Model>>,
     pub logits_port: String,
     /// The outputs that are fed back to it, in the order of the layers, each with its axis of tokens.

@@ -152,7 +152,9 @@ fn backend_of(component: &Component) -> Arc<dyn Backend> {
         Implementation::Adapter { abi, version, .. } if **abi == *grammar::ABI && &**version == "1" => {
             Arc::new(grammar::Grammar)
         }
-        Implementation::Adapter { .. } | Implementation::BuiltIn => Arc::new(Unimplemented),
+        Implementation::Adapter { .. } | Implementation::BuiltIn | Implementation::Gguf { .. } => {
+            Arc::new(Unimplemented)
+        }
     }
 }
 

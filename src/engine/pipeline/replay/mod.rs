@@ -17,7 +17,7 @@ use plan::Calls;
 use typed_index_collections::ti_vec;
 
 use super::{
-    Kind, Opening, Pipeline, Prepared, Replay, Request, flags::MODEL, rules::RECORD_NONFINITE, unreadable,
+    Kind, Opening, Pipeline, Prepared, Replay, Request, flags::MODEL, gguf, rules::RECORD_NONFINITE, unreadable,
     values::supply_of,
 };
 use crate::{
@@ -98,6 +98,10 @@ impl ReplayedRecord {
     fn unchecked(&self) -> Vec<Unchecked> {
         let record = self.record();
         let mut unchecked = Vec::new();
+        if record.header.settings.contains_key(gguf::FILE_SETTING) {
+            let why = "a replay gives its recorded logits; `diff RECORD FILE.gguf` runs llama.cpp again";
+            unchecked.push(Unchecked::new("the decoder", why));
+        }
         if record.lacks_start {
             unchecked.push(Unchecked::new("the program's earlier calls", "--last has dropped them"));
         }

@@ -2,23 +2,20 @@
 
 use std::sync::Arc;
 
-use super::{Text, names, native::row, ports::Graphs};
+use super::{Text, makeup, ports::Graphs, tokens};
 use crate::{
     engine::{
         pipeline::{
             Request,
-            capabilities::{Decoder, Generated, Labels, Rewrite, TokenGenerator},
+            capabilities::{Decoder, Generated, Labels, Makeup, Rewrite, TokenGenerator},
         },
         run::Run,
     },
     finding::Finding,
     format::text::TextFolder,
     graph::workflow::ValueId,
-    tensor::Tensor,
 };
 
-/// The decoder, the sampler, and the step that makes the next inputs.
-const INVOCATIONS_PER_TOKEN: usize = 3;
 /// What transformers' `clean_up_tokenization_spaces` replaces.
 const CLEAN_UPS: [(&str, &str); 10] = [
     (" .", "."),
@@ -45,18 +42,6 @@ pub fn decoder_of(graphs: &Graphs) -> Decoder {
     }
 }
 
-/// One row of ids, as `--input` takes it.
-fn literal(ids: &[i64]) -> String {
-    format!("[{ids:?}]")
-}
-
-impl Text {
-    fn input(&self, name: &str) -> ValueId {
-        let slot = self.program.plan.input_named(name);
-        slot.expect("each text model has this input").value
-    }
-}
-
 impl TokenGenerator for Text {
     fn text(&self, ids: &[i64]) -> String {
         let text = self.tokenizer.decode(ids, true);
@@ -74,76 +59,43 @@ impl TokenGenerator for Text {
     }
 
     fn generated(&self, run: &Run) -> Generated {
-        let output = |name| run.output(&self.program.plan, name);
-        let ids = |name| {
-            output(name)
-                .and_then(|tensor| tensor.contiguous().integers())
-                .unwrap_or_default()
-        };
-        let floats = |name| output(name).map(|tensor| tensor.to_f32()).unwrap_or_default();
-        let all_logits = output(names::LOGITS);
-        let vocabulary = all_logits.as_ref().map_or(0, |logits| logits.shape()[1]);
-        Generated {
-            prompt: ids(names::PROMPT_TOKENS),
-            tokens: ids(names::TOKENS),
-            entropies: floats(names::ENTROPIES),
-            all_logits,
-            probabilities: floats(names::PROBABILITIES),
-            candidates: ids(names::CANDIDATES)
-                .into_iter()
-                .zip(floats(names::CANDIDATE_PROBABILITIES))
-                .collect(),
-            ranks: vocabulary.min(names::RANKS),
-        }
+        tokens::generated(|name| run.output(&self.program.plan, name))
     }
 
     fn decoder(&self) -> &Decoder {
         &self.decoder
     }
 
+    fn makeup(&self, _: &Request) -> Result<Makeup, Finding> {
+        Ok(makeup::of(&self.folder, &self.graphs.decoder.model))
+    }
+
     fn labels(&self) -> Labels {
-        Labels {
-            encoder_step: names::ENCODER,
-            decoder_step: names::DECODER,
-            tokens_output: names::TOKENS,
-            logits_output: names::LOGITS,
-            chosen_token: names::TOKEN,
-        }
+        tokens::LABELS
     }
 
     fn before_decoder(&self, token: usize) -> usize {
-        self.setup_invocations + token * INVOCATIONS_PER_TOKEN
+        self.setup_invocations + token * tokens::INVOCATIONS_PER_TOKEN
     }
 
     fn prompt_input(&self) -> Option<ValueId> {
-        Some(self.program.plan.input_named(names::PROMPT_TOKENS)?.value)
+        tokens::prompt_input(&self.program.plan)
     }
 
-    fn forcing(&self, request: &Request, tokens: &[i64]) -> Request {
-        let mut request = request.clone();
-        request.set_input(names::FORCED_TOKENS, literal(tokens));
-        request
+    fn forcing(&self, request: &Request, forced: &[i64]) -> Request {
+        tokens::forcing(request, forced)
     }
 
-    fn repeating(&self, request: &Request, text: &Generated) -> Request {
-        let mut request = self.forcing(request, &text.tokens);
-        request.set_input(names::MAX_NEW_TOKENS, text.len().to_string());
-        if self.prompt_input().is_some() {
-            request.set_input(names::PROMPT_TOKENS, literal(&text.prompt));
-        }
-        request
+    fn continuing(&self, request: &Request, prompt: &[i64], count: usize) -> Request {
+        tokens::continuing(&self.program.plan, request, prompt, count)
     }
 
-    fn force(&self, run: &mut Run, tokens: &[i64]) {
-        run.replace(self.input(names::FORCED_TOKENS), row(tokens));
-        run.replace(self.input(names::MAX_NEW_TOKENS), Tensor::from_i64(vec![1], [tokens.len() as i64]));
+    fn force(&self, run: &mut Run, forced: &[i64]) {
+        tokens::force(&self.program.plan, run, forced);
     }
 
-    fn extend_prompt(&self, run: &mut Run, tokens: &[i64]) {
-        let input = self.input(names::GIVEN_TOKENS);
-        let mut given = run.value(input).and_then(Tensor::integers).unwrap_or_default();
-        given.extend(tokens);
-        run.replace(input, row(&given));
+    fn extend_prompt(&self, run: &mut Run, given: &[i64]) {
+        tokens::extend_prompt(&self.program.plan, run, given);
     }
 
     fn with_decoder(&self, rewrite: Rewrite) -> Result<Arc<dyn TokenGenerator>, Finding> {

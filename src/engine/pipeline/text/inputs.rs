@@ -61,7 +61,7 @@ impl Text {
             start.length = start.tokens.len() + start.languages.len().min(1) + start.after_language.len();
             tensors.insert(START_TOKENS.into(), row(&start.tokens));
         }
-        start.length += tensors.get(GIVEN_TOKENS).map_or(0, Tensor::len);
+        start.length += given_count(tensors);
         Ok(start)
     }
 
@@ -101,13 +101,24 @@ fn refuse_flags(request: &Request, wanted: &Flag, others: &[&Flag]) -> Result<()
     }
 }
 
-pub fn add_rest(tensors: &mut Tensors, graphs: &Graphs, generation: &Generation) {
+/// How many tokens the decoder reads after its prompt, in its first pass.
+pub fn given_count(tensors: &Tensors) -> usize {
+    tensors.get(GIVEN_TOKENS).map_or(0, Tensor::len)
+}
+
+/// Those that every token loop has, unless they were given.
+pub fn add_loop_inputs(tensors: &mut Tensors, generation: &Generation) {
     let mut add = |name: &str, tensor: Tensor| _ = tensors.entry(name.into()).or_insert(tensor);
     add(MAX_NEW_TOKENS, Tensor::from_i64(vec![1], [generation.max_new_tokens as i64]));
     // The length has been checked against the context, and a cache of the encoder may be longer than that.
     add(MAX_LENGTH, Tensor::from_i64(vec![1], [i64::from(i32::MAX)]));
     add(GIVEN_TOKENS, row(&[]));
     add(FORCED_TOKENS, row(&[]));
+}
+
+pub(super) fn add_rest(tensors: &mut Tensors, graphs: &Graphs, generation: &Generation) {
+    add_loop_inputs(tensors, generation);
+    let mut add = |name: &str, tensor: Tensor| _ = tensors.entry(name.into()).or_insert(tensor);
     for cache in &graphs.cache {
         add(&empty_cache(&cache.past), cache.empty.clone());
     }

@@ -4,17 +4,20 @@ mod audio;
 mod cache;
 pub mod chat;
 mod decoder;
-mod error;
-mod flags;
+pub(super) mod error;
+pub(super) mod flags;
 mod generator;
-mod inputs;
-mod names;
-mod native;
+pub(super) mod inputs;
+mod makeup;
+pub(super) mod names;
+pub(super) mod native;
 mod plan;
 mod ports;
-mod prompt;
+pub(super) mod prompt;
 mod sampler;
-mod settings;
+pub(super) mod settings;
+pub(super) mod token_loop;
+pub(super) mod tokens;
 
 use std::{
     path::{Path, PathBuf},

@@ -5,63 +5,13 @@ use std::collections::BTreeMap;
 use super::{
     names::*,
     ports::{Graph, Graphs, Role},
+    token_loop::{self, FED, IS_UNFINISHED},
 };
 use crate::{
     engine::pipeline::planning::described,
     finding::Origin,
-    format::workflow::Output,
     graph::workflow::{Emit, NewCell, NewInvoke, Plan, PlanBuilder, StepShape, ValueId},
 };
-
-/// A cell that the built-in components fill for the decoder.
-struct Fed {
-    name: &'static str,
-    /// `None` if no port of the decoder takes it.
-    role: Option<Role>,
-    /// `None` if it keeps its shape.
-    growing_axis: Option<usize>,
-}
-
-const fn fed(name: &'static str, role: Option<Role>, growing_axis: Option<usize>) -> Fed {
-    Fed { name, role, growing_axis }
-}
-
-const FED: [Fed; 7] = [
-    fed("input_ids", Some(Role::Tokens), Some(1)),
-    fed("attention_mask", Some(Role::Mask), Some(1)),
-    fed("position_ids", Some(Role::Positions), Some(1)),
-    fed("cache_position", Some(Role::CachePositions), Some(0)),
-    fed("has_cache", Some(Role::UsesCache), None),
-    fed("sequence", None, Some(1)),
-    fed("is_unfinished", None, None),
-];
-
-// Places in `FED`.
-const MASK: usize = 1;
-const SEQUENCE: usize = 5;
-const IS_UNFINISHED: usize = 6;
-
-/// A port of the sampler, with the output that it is appended to for each token.
-struct Sampled {
-    port: &'static str,
-    output: &'static str,
-    contract: &'static str,
-    axis: usize,
-}
-
-const fn sampled(port: &'static str, output: &'static str, contract: &'static str, axis: usize) -> Sampled {
-    Sampled { port, output, contract, axis }
-}
-
-/// The token comes first.
-const SAMPLED: [Sampled; 6] = [
-    sampled(TOKEN, TOKENS, "int64[1,tokens]", 1),
-    sampled("probability", PROBABILITIES, "float32[1,tokens]", 1),
-    sampled("entropy", ENTROPIES, "float32[1,tokens]", 1),
-    sampled("last_logits", LOGITS, "float32[tokens,vocabulary]", 0),
-    sampled("top_tokens", CANDIDATES, "int64[tokens,rank]", 0),
-    sampled("top_probabilities", CANDIDATE_PROBABILITIES, "float32[tokens,rank]", 0),
-];
 
 /// What each role is bound to at one point of the plan.
 type Bound = BTreeMap<Role, ValueId>;
@@ -91,10 +41,7 @@ impl Planner<'_> {
         for graph in self.graphs.all() {
             self.builder.graph_component(graph.component, &graph.file);
         }
-        self.builder.output(PROMPT_TOKENS, Output::tensor(described("int64[1,prompt]")));
-        for Sampled { output, contract, .. } in SAMPLED {
-            self.builder.output(output, Output::tensor(described(contract)));
-        }
+        token_loop::declare_outputs(&mut self.builder);
     }
 
     /// Declares it on first use.
@@ -128,7 +75,7 @@ impl Planner<'_> {
         let prompt = self.prompt(&mut bound, detects_language);
         let given = self.input(GIVEN_TOKENS, "int64[1,given]");
         self.builder.mark_as_internal([given]);
-        let first = self.first_inputs(prompt, Some(given), "first");
+        let first = token_loop::first_inputs(&mut self.builder, prompt, Some(given), "first");
         self.builder.end_step();
 
         let cells = self.cells(first, &bound, max_length);
@@ -143,7 +90,7 @@ impl Planner<'_> {
         let decoded = self.decode(&bound);
         let (&logits, presents) = decoded.split_first().expect("a decoder gives logits");
         self.builder.mark_as_cache(presents.iter().copied());
-        let mut nexts = self.sample_and_feed(logits, fed, forced);
+        let mut nexts = token_loop::sample_and_feed(&mut self.builder, logits, fed, forced);
         nexts.extend(presents);
         let afters = self.builder.end_loop(open, nexts.into_iter().map(Into::into).collect());
         self.builder.mark_as_cache(afters[FED.len()..].iter().copied());
@@ -161,17 +108,10 @@ impl Planner<'_> {
 
     /// One for each of [`FED`], which start from `first`, and then one for each cache.
     fn cells(&self, first: Vec<ValueId>, bound: &Bound, max_length: ValueId) -> Vec<NewCell> {
-        let cell = |name: &str, start: ValueId, axis: Option<usize>| match axis {
-            Some(axis) => NewCell::bounded(name, described("grows with the text"), start, axis, max_length),
-            None => NewCell::invariant(name, described("of one shape"), start),
-        };
-        let fed = FED
-            .iter()
-            .zip(first)
-            .map(|(fed, start)| cell(fed.name, start, fed.growing_axis));
         let caches = self.graphs.cache.iter().enumerate();
-        let caches = caches.map(|(index, cache)| cell(&cache.past, bound[&Role::Cache(index)], cache.axis));
-        fed.chain(caches).collect()
+        let caches = caches
+            .map(|(index, cache)| token_loop::cell(&cache.past, bound[&Role::Cache(index)], cache.axis, max_length));
+        token_loop::fed_cells(first, max_length).into_iter().chain(caches).collect()
     }
 
     /// Of [`FED`], the user sees only what the decoder reads.
@@ -227,20 +167,13 @@ impl Planner<'_> {
 
     /// As transformers does, by one pass of the decoder over the start token alone.
     fn detect_language(&mut self, start: ValueId, mut bound: Bound) -> ValueId {
-        bind_fed(&mut bound, &self.first_inputs(start, None, "detection"));
+        bind_fed(&mut bound, &token_loop::first_inputs(&mut self.builder, start, None, "detection"));
         let decoder = self.graphs.first();
         let invoke = self.call(decoder, &bound).output(&decoder.output, "language_logits");
         let logits = self.builder.invoke(invoke)[0];
         self.builder.show_last_as(DECODER);
         let choose = self.builder.built_in("language", &[("logits", logits), ("start", start)]);
         self.builder.invoke(choose.output("prompt", "decoder_prompt"))[0]
-    }
-
-    /// Gives a value for each of [`FED`].
-    fn first_inputs(&mut self, prompt: ValueId, given: Option<ValueId>, prefix: &str) -> Vec<ValueId> {
-        let invoke = self.builder.built_in("first_inputs", &[("prompt", prompt)]);
-        let invoke = invoke.optional_input("given", given);
-        self.builder.invoke(with_fed_outputs(invoke, prefix))
     }
 
     /// Gives the logits, then the next value of each cache.
@@ -280,31 +213,6 @@ impl Planner<'_> {
         }
         made
     }
-
-    /// Gives the next value of each of [`FED`].
-    fn sample_and_feed(&mut self, logits: ValueId, fed: &[ValueId], forced: ValueId) -> Vec<ValueId> {
-        let sequence = ("sequence", fed[SEQUENCE]);
-        let inputs = [("logits", logits), sequence, ("forced", forced)];
-        let sampler = self.builder.built_in("sampler", &inputs);
-        let chosen = self.builder.invoke(sampler.outputs(&SAMPLED.map(|sampled| sampled.port)));
-
-        let mask = ("attention_mask", fed[MASK]);
-        let feed = self.builder.built_in("next_inputs", &[("token", chosen[0]), sequence, mask]);
-        let nexts = self.builder.invoke(with_fed_outputs(feed, "next"));
-
-        // After the last invocation, so that a fork which replaces the token changes the output too.
-        self.builder.begin_group(StepShape::Outputs, "outputs");
-        for (Sampled { output, axis, .. }, value) in SAMPLED.into_iter().zip(chosen) {
-            self.builder.add_emit(Emit::append_in_place(output, value, axis));
-        }
-        self.builder.end_step();
-        nexts
-    }
-}
-
-fn with_fed_outputs(invoke: NewInvoke, prefix: &str) -> NewInvoke {
-    FED.iter()
-        .fold(invoke, |invoke, Fed { name, .. }| invoke.output(name, &format!("{prefix}_{name}")))
 }
 
 fn bind_fed(bound: &mut Bound, values: &[ValueId]) {

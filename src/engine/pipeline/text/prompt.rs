@@ -10,7 +10,7 @@ use super::{
     settings::SettingsReader,
 };
 use crate::{
-    engine::pipeline::{error::RequestError, flags::PROMPT, rules::TEXT_SETTING},
+    engine::pipeline::{Request, error::RequestError, flags::PROMPT, rules::TEXT_SETTING},
     finding::Finding,
     format::{
         config::Config,
@@ -30,14 +30,12 @@ pub fn tokenize(
     let request = settings.request;
     let missing = || RequestError::MissingPrompt { input: PROMPT_TOKENS.into() };
     let prompt = request.get(&PROMPT).ok_or_else(missing)?;
-    let system = request.get(&SYSTEM);
-    let is_chat = request.is_on(&CHAT) || system.is_some();
-    let text = if is_chat {
-        render_chat(folder, system, prompt, settings)?
-    } else {
-        prompt.to_owned()
+    let messages = conversation(request, prompt);
+    let is_chat = messages.is_some();
+    let text = match messages {
+        Some(messages) => render_chat(folder, messages, settings)?,
+        None => prompt.to_owned(),
     };
-
     // A template writes the special tokens itself.
     let ids = if is_chat {
         tokenizer.encode_as_is(&text)
@@ -55,15 +53,20 @@ pub fn tokenize(
     Ok(ids.into_iter().map(i64::from).collect())
 }
 
+/// `None` unless a chat is asked for.
+pub fn conversation(request: &Request, prompt: &str) -> Option<Vec<Message>> {
+    let message = |role: &str, content: &str| Message { role: role.into(), content: content.into() };
+    let mut messages = Vec::from_iter(request.get(&SYSTEM).map(|content| message("system", content)));
+    let is_chat = request.is_on(&CHAT) || !messages.is_empty();
+    messages.push(message("user", prompt));
+    is_chat.then_some(messages)
+}
+
 fn render_chat(
     folder: &TextFolder,
-    system: Option<&str>,
-    prompt: &str,
+    messages: Vec<Message>,
     settings: &mut SettingsReader,
 ) -> Result<String, TextError> {
-    let message = |role: &str, content: &str| Message { role: role.into(), content: content.into() };
-    let mut messages = Vec::from_iter(system.map(|content| message("system", content)));
-    messages.push(message("user", prompt));
     let template = ChatTemplate::read(folder)?;
     if let Some(key) = template.unstated_token(folder) {
         let message = format!(

@@ -48,7 +48,12 @@ pub struct Child<S: Service> {
     process: Option<Process<S>>,
     time_limit: Duration,
     interrupt: Option<Interrupt>,
+    /// How long an answer is still waited for after an interrupt.
+    grace: Duration,
+    prepare: Box<Prepare>,
 }
+
+type Prepare = dyn Fn(&mut Command) -> io::Result<()> + Send + Sync;
 
 struct Process<S: Service> {
     handle: process::Child,
@@ -60,12 +65,32 @@ struct Process<S: Service> {
 impl<S: Service> Child<S> {
     /// The time limit is for each request.
     pub fn new(time_limit: Duration) -> Self {
-        Self { process: None, time_limit, interrupt: None }
+        Self {
+            process: None,
+            time_limit,
+            interrupt: None,
+            grace: Duration::ZERO,
+            prepare: Box::new(|_| Ok(())),
+        }
     }
 
     /// Ctrl-C then reaches only us, so that the end of the child is not taken for a crash.
     pub fn cancelled_by(self, interrupt: &Interrupt) -> Self {
         Self { interrupt: Some(interrupt.clone()), ..self }
+    }
+
+    /// For a child that is costly to start again: an answer that comes this soon after an interrupt still counts.
+    pub fn with_grace(self, grace: Duration) -> Self {
+        Self { grace, ..self }
+    }
+
+    /// `prepare` has the last word on how each process is started.
+    pub fn prepared_by(self, prepare: impl Fn(&mut Command) -> io::Result<()> + Send + Sync + 'static) -> Self {
+        Self { prepare: Box::new(prepare), ..self }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.process.is_some()
     }
 
     /// The next request goes to a new process, which has kept nothing.
@@ -74,21 +99,30 @@ impl<S: Service> Child<S> {
     }
 
     pub fn ask(&mut self, request: &S::Request) -> Result<S::Answer, ChildError> {
+        let interrupt = self.interrupt.clone();
+        self.ask_unless(request, interrupt.as_ref())
+    }
+
+    /// For a child that several pieces of work share, each with an interrupt of its own.
+    pub fn ask_unless(&mut self, request: &S::Request, interrupt: Option<&Interrupt>) -> Result<S::Answer, ChildError> {
         let mut process = match self.process.take() {
             Some(process) => process,
-            None => Process::spawn(self.interrupt.is_some())?,
+            None => Process::spawn(self.interrupt.is_some(), &self.prepare)?,
         };
         process.send(request)?;
-        let reply = self.await_reply(&mut process)?;
+        let reply = self.await_reply(&mut process, interrupt)?;
         self.process = Some(process);
         reply.map_err(|why| ChildError::UnreadableRequest { why })
     }
 
-    fn await_reply(&self, process: &mut Process<S>) -> Result<Reply<S>, ChildError> {
+    fn await_reply(&self, process: &mut Process<S>, interrupt: Option<&Interrupt>) -> Result<Reply<S>, ChildError> {
         let started = Instant::now();
+        let mut interrupted = None;
         while started.elapsed() < self.time_limit {
             let received = process.replies.recv_timeout(POLL);
-            if self.interrupt.as_ref().is_some_and(Interrupt::is_raised) {
+            if interrupt.is_some_and(Interrupt::is_raised)
+                && interrupted.get_or_insert_with(Instant::now).elapsed() >= self.grace
+            {
                 return Err(Cancelled.into());
             }
             match received {
@@ -104,7 +138,7 @@ impl<S: Service> Child<S> {
 }
 
 impl<S: Service> Process<S> {
-    fn spawn(is_shielded_from_ctrl_c: bool) -> io::Result<Self> {
+    fn spawn(is_shielded_from_ctrl_c: bool, prepare: &Prepare) -> io::Result<Self> {
         let mut command = Command::new(env::current_exe()?);
         command.env(CHILD_VARIABLE, "1").arg(S::NAME);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
@@ -112,6 +146,7 @@ impl<S: Service> Process<S> {
             #[cfg(unix)]
             std::os::unix::process::CommandExt::process_group(&mut command, 0);
         }
+        prepare(&mut command)?;
         let mut handle = command.spawn()?;
         let requests = handle.stdin.take().expect("the child's input is piped");
         let output = handle.stdout.take().expect("the child's output is piped");

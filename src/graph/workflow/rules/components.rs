@@ -72,7 +72,7 @@ impl Judge<'_> {
     fn implementation(&mut self, name: &Name, component: &Component) {
         let owner = format!("the component `{name}`");
         match &component.implementation {
-            Implementation::BuiltIn | Implementation::Binding => {}
+            Implementation::BuiltIn | Implementation::Gguf { .. } | Implementation::Binding => {}
             Implementation::Onnx { artifact } => self.artifact_path(artifact, &owner),
             Implementation::Adapter { abi, version, artifact } => {
                 if let Some(artifact) = artifact {

@@ -48,6 +48,8 @@ pub struct Given {
 pub struct SettingsReader<'a> {
     pub request: &'a Request,
     folder: &'a TextFolder,
+    /// What the folder's `config` is called as an origin.
+    config_name: &'static str,
     /// From the flags. Of several for one key, the first counts.
     overrides: Vec<(String, Given)>,
     pub found: SettingGroup,
@@ -100,10 +102,15 @@ impl<'a> SettingsReader<'a> {
         Ok(Self {
             request,
             folder,
+            config_name: text::CONFIG,
             overrides: overrides(request)?,
             found: SettingGroup::new("generation", "Generation"),
             warnings,
         })
+    }
+
+    pub fn calling_config(self, config_name: &'static str) -> Self {
+        Self { config_name, ..self }
     }
 
     /// From the one file that the model's own library takes its settings from.
@@ -117,7 +124,7 @@ impl<'a> SettingsReader<'a> {
         }
         let outer = folder.config.get(key).filter(|value| !value.is_null());
         let value = outer.or_else(|| folder.config.get("text_config")?.get(key))?;
-        Some((text::CONFIG, value.clone()))
+        Some((self.config_name, value.clone()))
     }
 
     /// A flag that gives `null` takes the file's value away.

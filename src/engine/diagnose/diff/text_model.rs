@@ -1,0 +1,65 @@
+//! One side of a comparison of text models.
+
+use super::operators::Contender;
+use crate::engine::{
+    debugger::{Debugger, Goal, Stride, Unfinished},
+    pipeline::{Generated, Request, TokenGenerator},
+    probe::Call,
+    run::RunError,
+};
+
+pub struct TextModel<'a> {
+    pub debugger: Debugger,
+    pub generator: &'a dyn TokenGenerator,
+    /// With this side's own flags.
+    pub request: Request,
+}
+
+impl TextModel<'_> {
+    pub fn generate(&mut self, request: &Request) -> Result<Generated, Unfinished> {
+        let mut begun = 0;
+        self.debugger.run_to(request, Goal::Forward(Stride::All), |debugger| {
+            let Some(frame) = debugger.now.run.frames.first().filter(|frame| frame.iteration >= begun) else {
+                return;
+            };
+            let progress = &debugger.context().progress;
+            if begun == 0 {
+                progress.expect(frame.limit);
+            }
+            _ = progress.advance(1);
+            begun = frame.iteration + 1;
+        })?;
+        Ok(self.generator.generated(&self.debugger.now.run))
+    }
+
+    /// What its own tokenizer and chat template make of the prompt. A model of speech has none.
+    pub fn prompt_tokens(&mut self, request: &Request) -> Result<Option<Vec<i64>>, RunError> {
+        let Some(input) = self.generator.prompt_input() else {
+            return Ok(None);
+        };
+        self.debugger.start(request)?;
+        Ok(self.debugger.now.run.value(input).and_then(|own| own.integers()))
+    }
+
+    pub fn is_foreign(&self) -> bool {
+        self.generator.as_foreign_decoder().is_some()
+    }
+
+    pub fn run_past_decoder(&mut self, request: &Request, token: usize) -> Result<(), Unfinished> {
+        let end = self.generator.before_decoder(token) + 1;
+        self.debugger.run_to(request, Goal::Seek(end), |_| {})
+    }
+
+    pub fn contender(&self, call: Call) -> Contender {
+        let context = self.debugger.context().clone();
+        Contender { call, context }
+    }
+
+    pub fn latest_call(&self, component: &str) -> Option<Call> {
+        let program = self.debugger.program();
+        let latest = self.debugger.now.latest.iter().flatten();
+        let own =
+            latest.filter(|done| program.plan.invoke_at(done.op).is_some_and(|invoke| *invoke.name == *component));
+        Call::of(program, own.max_by_key(|done| done.index)?).ok()
+    }
+}

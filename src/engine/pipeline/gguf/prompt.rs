@@ -1,0 +1,36 @@
+//! From `--prompt` to tokens, by the file's own template and llama.cpp's own tokenizer.
+
+use serde_json::Value;
+
+use super::error::{GgufError, TEMPLATE_KEY};
+use crate::{
+    engine::{
+        pipeline::{
+            Request, RequestError,
+            flags::PROMPT,
+            text::{chat, names::PROMPT_TOKENS, prompt::conversation},
+        },
+        runtime::llama::{Llama, Vocabulary},
+    },
+    format::text::{Chat, ChatTemplate},
+};
+
+pub fn tokenize(llama: &Llama, vocabulary: &Vocabulary, request: &Request) -> Result<Vec<i64>, GgufError> {
+    let missing = || RequestError::MissingPrompt { input: PROMPT_TOKENS.into() };
+    let prompt = request.get(&PROMPT).ok_or_else(missing)?;
+    let Some(messages) = conversation(request, prompt) else {
+        return Ok(llama.tokenize(prompt, true)?);
+    };
+    let text = chat::render(&Chat { template: template(vocabulary)?, messages }).map_err(GgufError::Template)?;
+    // A template writes the special tokens itself.
+    Ok(llama.tokenize(&text, false)?)
+}
+
+/// llama.cpp gives a template these two tokens, and an empty text for one that the file lacks.
+fn template(vocabulary: &Vocabulary) -> Result<ChatTemplate, GgufError> {
+    let source = vocabulary.chat_template.clone().ok_or(GgufError::NoTemplate)?;
+    let text_of = |id| Value::from(String::from_utf8_lossy(vocabulary.bytes_of(id)));
+    let tokens = [("bos_token", vocabulary.bos), ("eos_token", vocabulary.eos)];
+    let tokens = tokens.map(|(name, id)| (name.to_owned(), text_of(id)));
+    Ok(ChatTemplate::of_source(source, TEMPLATE_KEY, tokens.into()))
+}
