@@ -63,7 +63,7 @@ const VERBS: &[Verb] = &[
     verb("unpin", "", "drop your pins of the graph on screen", |app, _| app.tabs.census()?.unpin()),
     verb("component", "[COMPONENT]", "go to the census, or to a component's", |app, text| app.tabs.census()?.show_component(text, &mut app.shell)),
     verb("why", "NODE", "go to a node, and say why it has its status", |app, text| app.tabs.census()?.why(text, &mut app.shell)),
-    verb("write", "FILE", "save the folded model or a trace's manifest; in the Results tab, the repair or the bug report", write),
+    verb("write", "FILE", "save the folded model, a trace's manifest, or as .gguf its file with the keys put right; in the Results tab, the repair or the bug report", write),
     verb("back", "[COUNT]", "go back by invocations", |app, count| repeat(app, Goal::Back(Stride::Invocation), count)),
     verb("previous", "[COUNT]", "go back by iterations", |app, count| repeat(app, Goal::Back(Stride::Iteration), count)),
     verb("rewind", "", "go back to a breakpoint or the start", |app, _| app.tabs.run()?.go(Goal::Back(Stride::All), &mut app.shell)),
@@ -254,6 +254,7 @@ fn write(app: &mut App, file: &str) -> Acted {
             let results = app.tabs.results.as_ref().and_then(|results| results.0.write(path));
             results.ok_or("these results have nothing to write")?
         }
+        Some(trace) if has_extension(&path, "gguf") => Job::RepairKeys { trace, path },
         Some(trace) => Job::SaveReport { report: trace, target: path },
         None => Job::WriteFolded { report: app.tabs.census()?.current_report()?, path },
     };
@@ -262,6 +263,9 @@ fn write(app: &mut App, file: &str) -> Acted {
 }
 
 fn repair(app: &mut App, text: &str) -> Acted {
+    if has_extension(&app.opener().path, "gguf") {
+        return Err("to put a GGUF's keys right, `:trace CHECKPOINT` and then `:write OUT.gguf`".into());
+    }
     let figure = text
         .rsplit_once(' ')
         .and_then(|(target, snr)| Some((target.trim(), snr.parse().ok().filter(|snr: &f64| snr.is_finite())?)));

@@ -14,17 +14,9 @@ use super::{
 };
 use crate::{
     engine::diagnose::{
-        Diagnosed, Report, Topic,
-        bisect::Bisection,
-        check::ContentCheck,
-        diff::Diff,
-        headroom::Headroom,
-        inside::Inside,
-        kv_cache::CacheReport,
-        nonfinite::Origin,
-        optimised::Optimised,
-        profile::Profile,
-        trace::{gguf::GgufTrace, onnx::OnnxTrace},
+        Diagnosed, Report, Topic, bisect::Bisection, check::ContentCheck, diff::Diff, headroom::Headroom,
+        inside::Inside, kv_cache::CacheReport, nonfinite::Origin, optimised::Optimised, profile::Profile,
+        trace::onnx::OnnxTrace,
     },
     finding::Finding,
 };
@@ -102,8 +94,9 @@ impl App {
             tabs.census()?.trace = Some(trace.clone());
             tabs.show(TraceResults(trace), shell);
         }
-        // The Trace tab has shown it all along.
-        report.claim::<Arc<GgufTrace>>();
+        if let Some(trace) = report.claim() {
+            tabs.show_trace(trace, shell);
+        }
         if let Some(origin) = report.claim::<Origin>() {
             tabs.run()?.note_fault(origin.warning(), shell);
             tabs.census()?.take_nonfinite_probe(origin.probe, shell)?;

@@ -43,7 +43,7 @@ impl Tabs {
             record: opened.record.clone().map(RecordTab::new),
             lineage: opened.lineage.clone().map(lineage_tab),
             weights: opened.weights.clone().filter(|set| set.format().is_some()).map(WeightsTab::new),
-            trace: trace.map(|trace| TraceTab::new(trace, shell)),
+            trace: trace.map(|trace| TraceTab::judging(trace, shell)),
             census: CensusTab::new(opened.subjects.clone(), earlier.and_then(|tabs| tabs.census.as_ref())),
             findings,
             results: None,
@@ -104,6 +104,18 @@ impl Tabs {
 
     pub(super) fn census(&mut self) -> Result<&mut CensusTab, Refusal> {
         Ok(self.census.as_mut().ok_or("there is no ONNX graph here")?)
+    }
+
+    /// It takes the place of the weights' own tab, unless it has been on screen all along.
+    pub(super) fn show_trace(&mut self, trace: Arc<GgufTrace>, shell: &mut Shell) {
+        if self.trace.as_ref().is_some_and(|tab| Arc::ptr_eq(&tab.trace, &trace)) {
+            return;
+        }
+        self.trace = Some(TraceTab::new(trace));
+        self.weights = None;
+        self.results = None;
+        shell.forget_cursors(Tab::Trace.panes());
+        shell.jump(Pane::Worst, 0);
     }
 
     /// Opens the Results tab on them.

@@ -63,7 +63,7 @@ fn key_rows(key: &JudgedKey) -> Vec<Row> {
             .map(|(side, value)| Row::fact(side, value)),
     );
     if key.standing < Standing::Unchecked && !key.repair.is_empty() {
-        rows.push(Row::prose("`repair MODEL --reference CHECKPOINT --write OUT` puts it right.", Tone::Dim));
+        rows.push(Row::prose("`:write OUT.gguf` puts it right in a copy.", Tone::Dim));
     }
     rows
 }
@@ -81,8 +81,13 @@ fn map_mark(outcome: Option<&Outcome>) -> Mark {
 }
 
 impl TraceTab {
-    pub fn new(trace: Arc<GgufTrace>, shell: &mut Shell) -> Self {
+    /// It fills in as the trace is judged.
+    pub fn judging(trace: Arc<GgufTrace>, shell: &mut Shell) -> Self {
         shell.start(Job::JudgeTensors(trace.clone()));
+        Self::new(trace)
+    }
+
+    pub fn new(trace: Arc<GgufTrace>) -> Self {
         let names = || trace.gguf().entries().map(|entry| entry.name.as_str());
         let last_layer = names().filter_map(layer_of).max().unwrap_or(0);
         let layers_per_column = last_layer / MAX_COLUMNS + 1;
@@ -273,7 +278,7 @@ impl TabState for TraceTab {
 
     fn follow(&mut self, link: &Link, shell: &mut Shell) -> Option<Acted> {
         if let Link::Weight(name) = link {
-            let rank = self.trace.ranked().iter().position(|&(tensor, _)| self.name(tensor) == name);
+            let rank = self.items().iter().position(|item| self.name_of(item) == name);
             let jumped = rank.map(|rank| shell.jump(Pane::Worst, rank));
             return Some(jumped.ok_or_else(|| "the trace has not come to that tensor yet".into()));
         }

@@ -19,7 +19,6 @@ use crate::{
         files::{self, Content},
         weights::KeyValue,
     },
-    tensor::counted,
 };
 
 #[derive(Default, Serialize)]
@@ -56,9 +55,7 @@ pub fn repair(model: &Path, checkpoint: Option<&Path>, target: Option<&Path>) ->
     let mut outcome = outcome.concluding(repair.checks.clone());
     match target {
         Some(target) if !outcome.failed => match repair.write(target) {
-            Ok(()) => outcome
-                .lines
-                .push(format!("wrote {}, with the tensors as they were", target.display())),
+            Ok(line) => outcome.lines.push(line),
             Err(error) => outcome = outcome.with_findings(vec![error.into()]),
         },
         _ => {}
@@ -73,13 +70,8 @@ impl Report {
             from: repair.before.get(key).map(KeyValue::to_string),
             to: value.as_ref().map(KeyValue::to_string),
         };
-        let headline = match repair.changes.len() {
-            _ if repair.checks.conclusion().is_failure() => "nothing is written".into(),
-            0 => "no key needs a change".into(),
-            count => format!("with {} changed, no key differs from the checkpoint's", counted(count, "key")),
-        };
         Self {
-            headline,
+            headline: repair.headline(),
             changes: repair.changes.iter().map(change).collect(),
         }
     }

@@ -12,6 +12,9 @@ from pathlib import Path
 
 from . import tally
 from .checks import CHECKS, Case
+from .gguf_keys import checks as gguf_checks
+from .gguf_keys import healthy as healthy_ggufs
+from .gguf_keys import trial as gguf_trial
 from .healthy import Healthy, catalogue
 from .mutants import mutants
 from .program import Program
@@ -42,7 +45,7 @@ def try_model(arguments: argparse.Namespace, healthy: Healthy) -> list[Result]:
 
 
 def parse_arguments() -> argparse.Namespace:
-    names = [check.name for check in CHECKS]
+    names = [check.name for check in CHECKS] + [check.name for check in gguf_checks.CHECKS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", type=Path, help="the folder that `mutation.make` filled")
     parser.add_argument("binary", type=lambda path: Path(path).resolve())
@@ -62,14 +65,17 @@ def main() -> int:
     # `compare` finds the program on the path.
     os.environ["PATH"] = f"{arguments.binary.parent}{os.pathsep}{os.environ['PATH']}"
     models = [healthy for healthy in catalogue(arguments.models) if arguments.model in healthy.name]
+    ggufs = [healthy for healthy in healthy_ggufs.catalogue(arguments.models) if arguments.model in healthy.name]
     with ProcessPoolExecutor(arguments.jobs) as pool:
-        results = [result for found in pool.map(partial(try_model, arguments), models) for result in found]
+        of_graphs = pool.map(partial(try_model, arguments), models)
+        of_ggufs = pool.map(partial(gguf_trial.try_model, arguments), ggufs)
+        results = [result for found in [*of_graphs, *of_ggufs] for result in found]
 
     for result in results:
         if result.outcome not in (Outcome.CAUGHT, Outcome.SOUND):
             print(f"{result.outcome.name.lower()}: {result.check} on {result.subject}\n    {result.detail[:400]}")
     count = len({result.subject for result in results if result.is_of_mutant})
-    print(f"\n{count} mutants of {len(models)} healthy models\n\n{tally.table(results, arguments.checks)}")
+    print(f"\n{count} mutants of {len(models) + len(ggufs)} healthy models\n\n{tally.table(results, arguments.checks)}")
     if arguments.is_whole and count < LEAST_MUTANTS:
         print(f"that is fewer than {LEAST_MUTANTS} mutants")
         return 1

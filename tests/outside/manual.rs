@@ -10,7 +10,7 @@ use figures::fits;
 use crate::support::{BINARY, Scratch, command, fixture};
 
 /// The tutorial and the page on optimisers have tests of their own.
-const PAGES: [&str; 14] = [
+const PAGES: [&str; 15] = [
     "running",
     "exports",
     "nan",
@@ -21,6 +21,7 @@ const PAGES: [&str; 14] = [
     "quantised",
     "lineage",
     "census",
+    "gguf",
     "trace",
     "trace-onnx",
     "check",

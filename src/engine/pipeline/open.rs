@@ -164,7 +164,7 @@ mod tests {
 
     #[test]
     fn a_path_that_does_not_run_is_told_from_one_that_is_refused() {
-        assert!(matches!(refusal("a.gguf", ""), OpenError::Path(PathError::NotRunnable(_))));
+        assert!(matches!(refusal("a.safetensors", ""), OpenError::Path(PathError::NotRunnable(_))));
         assert!(matches!(refusal("a.txt", ""), OpenError::Path(PathError::UnknownFile(_))));
         assert!(!accepted(&refusal("a.yaml", "[").into_findings().unwrap()));
     }

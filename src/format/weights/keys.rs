@@ -55,6 +55,16 @@ impl KeyValue {
         Self::Number(DType::Bool, Scalar::Bool(value))
     }
 
+    /// `None` unless it is a count, a float or a flag that can hold the number.
+    pub fn exactly(dtype: DType, number: f64) -> Option<Self> {
+        match dtype {
+            DType::F32 => Some(Self::float(number)),
+            DType::U32 if f64::from(number as u32) == number => Some(Self::count(number as u64)),
+            DType::Bool if number == 0.0 || number == 1.0 => Some(Self::flag(number == 1.0)),
+            _ => None,
+        }
+    }
+
     pub fn type_text(&self) -> String {
         match self {
             Self::Number(dtype, _) => dtype.to_string(),
@@ -152,8 +162,13 @@ impl Keys {
         self.0.get(key)
     }
 
+    /// The names that start with the prefix, without it.
+    pub fn under<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = &'a str> {
+        self.0.keys().filter_map(move |key| key.strip_prefix(prefix))
+    }
+
     pub fn has_any_under(&self, prefix: &str) -> bool {
-        self.0.keys().any(|key| key.starts_with(prefix))
+        self.under(prefix).next().is_some()
     }
 
     pub fn text(&self, key: &str) -> Option<&str> {

@@ -34,6 +34,42 @@ pub mod key {
     pub const EXPERTS_USED: &str = "expert_used_count";
     pub const EXPERT_FEED_FORWARD: &str = "expert_feed_forward_length";
     pub const SHARED_FEED_FORWARD: &str = "expert_shared_feed_forward_length";
+    /// The list of tokens decides, whatever this says.
+    pub const VOCABULARY_SIZE: &str = "vocab_size";
+    /// It is only printed.
+    pub const ROPE_FINETUNED: &str = "rope.scaling.finetuned";
+
+    pub const ALL: [&str; 29] = [
+        BLOCKS,
+        CONTEXT,
+        EMBEDDING,
+        FEED_FORWARD,
+        HEADS,
+        KV_HEADS,
+        KEY_LENGTH,
+        VALUE_LENGTH,
+        RMS_EPSILON,
+        EPSILON,
+        CAUSAL,
+        WINDOW,
+        WINDOW_PATTERN,
+        ATTENTION_CAP,
+        FINAL_CAP,
+        ROPE_BASE,
+        ROPE_BASE_IN_WINDOW,
+        ROPE_WIDTH,
+        ROPE_SCALING,
+        ROPE_FACTOR,
+        ROPE_SCALE_LINEAR,
+        ROPE_ORIGINAL_CONTEXT,
+        ROPE_ATTENTION_FACTOR,
+        EXPERTS,
+        EXPERTS_USED,
+        EXPERT_FEED_FORWARD,
+        SHARED_FEED_FORWARD,
+        VOCABULARY_SIZE,
+        ROPE_FINETUNED,
+    ];
 }
 
 pub struct Architecture {
@@ -53,6 +89,8 @@ pub struct Architecture {
     pub final_cap: Option<f64>,
     /// Whether every feed-forward layer is a mixture of experts, with a length of its own.
     pub has_small_experts: bool,
+    /// The counts that llama.cpp reads for this architecture alone, and so refuses in another type.
+    pub own_counts: &'static [&'static str],
 }
 
 #[derive(Clone, Copy)]
@@ -76,10 +114,11 @@ const LLAMA: Architecture = Architecture {
     attention_cap: None,
     final_cap: None,
     has_small_experts: false,
+    own_counts: &[],
 };
 
 static ARCHITECTURES: [Architecture; 10] = [
-    LLAMA,
+    Architecture { own_counts: &[key::VOCABULARY_SIZE], ..LLAMA },
     Architecture {
         name: "qwen2",
         model_types: &["qwen2"],
@@ -92,17 +131,20 @@ static ARCHITECTURES: [Architecture; 10] = [
         model_types: &["qwen2_moe"],
         has_square_queries: true,
         has_small_experts: true,
+        own_counts: &[key::EXPERT_FEED_FORWARD, key::SHARED_FEED_FORWARD],
         ..LLAMA
     },
     Architecture {
         name: "qwen3moe",
         model_types: &["qwen3_moe"],
+        own_counts: &[key::EXPERT_FEED_FORWARD],
         has_small_experts: true,
         ..LLAMA
     },
     Architecture {
         name: "phi3",
         model_types: &["phi3"],
+        own_counts: &[key::WINDOW],
         turns_whole_heads: false,
         has_square_queries: true,
         ..LLAMA
@@ -203,6 +245,20 @@ impl<'a> Hyperparameters<'a> {
                 Some((self.effective(key::FEED_FORWARD)? / self.effective(key::EXPERTS_USED)?).floor())
             }
             _ => None,
+        }
+    }
+
+    /// `is 2`, with the keys that it follows from if the file leaves it out.
+    pub fn statement(&self, key: &str) -> String {
+        let name = self.full_name(key);
+        let value = self.effective(key).unwrap_or(0.0);
+        match key {
+            _ if self.keys.get(&name).is_some() => format!("is {value}"),
+            key::KEY_LENGTH | key::VALUE_LENGTH => {
+                let [width, heads] = [key::EMBEDDING, key::HEADS].map(|key| self.full_name(key));
+                format!("is absent, and so `{width}` over `{heads}`, or {value}")
+            }
+            _ => format!("is absent, and so {value}"),
         }
     }
 

@@ -11,5 +11,5 @@ pub mod vocabulary;
 
 pub use architecture::{ARCHITECTURE, Architecture, Hyperparameters, key};
 pub use pre_tokenizer::{PRE_TOKENIZERS, PreTokenizer};
-pub use refusals::{Refusals, is_language_model};
+pub use refusals::{Refusal, Refusals, is_language_model};
 pub use vocabulary::Vocabulary;

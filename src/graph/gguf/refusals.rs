@@ -5,16 +5,15 @@ use std::collections::HashMap;
 use super::{
     ARCHITECTURE, Hyperparameters, Vocabulary, key,
     rules::{GGUF_KEY, GGUF_VOCABULARY},
-    shapes,
-    vocabulary,
+    shapes, vocabulary,
 };
 use crate::{
     finding::{Finding, Rule, Unchecked},
-    format::weights::{KeyValue, Keys, WeightSet},
+    format::weights::{KeyChanges, KeyValue, Keys, WeightSet},
     tensor::DType,
 };
 
-const COUNTS: [&str; 10] = [
+const COUNTS: [&str; 9] = [
     key::BLOCKS,
     key::CONTEXT,
     key::EMBEDDING,
@@ -24,7 +23,6 @@ const COUNTS: [&str; 10] = [
     key::ROPE_ORIGINAL_CONTEXT,
     key::EXPERTS,
     key::EXPERTS_USED,
-    key::SHARED_FEED_FORWARD,
 ];
 /// These may also have a value for each layer.
 const COUNTS_BY_LAYER: [&str; 3] = [key::HEADS, key::KV_HEADS, key::FEED_FORWARD];
@@ -33,11 +31,25 @@ const ROPE_SCALINGS: [&str; 4] = ["none", "linear", "yarn", "longrope"];
 /// Older converters wrote -1 for a token that the model lacks.
 const NO_TOKEN: f64 = u32::MAX as f64;
 
+pub struct Refusal {
+    pub rule: &'static Rule,
+    pub key: String,
+    /// It goes on from the key's name.
+    pub why: String,
+}
+
+impl Refusal {
+    pub fn finding(&self) -> Finding {
+        Finding::error(self.rule, format!("`{}` {}", self.key, self.why)).about(&self.key)
+    }
+}
+
 #[derive(Default)]
 pub struct Refusals {
-    /// Each is about its key.
-    pub findings: Vec<Finding>,
+    pub all: Vec<Refusal>,
     pub unchecked: Vec<Unchecked>,
+    /// The numbers that are refused for their type alone, in the right one.
+    pub retyped: KeyChanges,
 }
 
 /// As against an adapter, a projector, a vocabulary alone, or tensors for another program.
@@ -57,8 +69,8 @@ impl Refusals {
         match (Hyperparameters::of(keys), keys.text(ARCHITECTURE)) {
             (Some(model), _) => {
                 refusals.judge_hyperparameters(model);
-                if refusals.findings.is_empty() {
-                    refusals.findings = shapes::mismatches(set, model);
+                if refusals.all.is_empty() {
+                    refusals.all = shapes::mismatches(set, model);
                 }
             }
             (None, Some(name)) => refusals.leave("the hyperparameters", format!("we do not know `{name:.80}`")),
@@ -69,7 +81,7 @@ impl Refusals {
     }
 
     fn refuse(&mut self, rule: &'static Rule, key: &str, what: impl std::fmt::Display) {
-        self.findings.push(Finding::error(rule, format!("`{key}` {what}")).about(key));
+        self.all.push(Refusal { rule, key: key.into(), why: what.to_string() });
     }
 
     fn leave(&mut self, what: &str, why: String) {
@@ -94,6 +106,10 @@ impl Refusals {
                 key,
                 format_args!("is of the type {found}, and llama.cpp takes only {}", types[0]),
             );
+            let retyped = keys
+                .number(key)
+                .and_then(|number| KeyValue::exactly(DType::from_name(types[0])?, number));
+            self.retyped.extend(retyped.map(|value| (key.into(), Some(value))));
         }
     }
 
@@ -113,7 +129,7 @@ impl Refusals {
             self.require(keys, &name(key::FEED_FORWARD));
         }
         let window = architecture.window.map(|_| key::WINDOW);
-        for count in COUNTS.into_iter().chain(window) {
+        for count in COUNTS.iter().chain(architecture.own_counts).copied().chain(window) {
             self.demand_type(keys, &name(count), &[DType::U32.name()]);
         }
         for count in COUNTS_BY_LAYER {
@@ -140,6 +156,14 @@ impl Refusals {
                 format_args!("is {kind:.40?}, on which llama.cpp aborts"),
             );
         }
+        let has_window = model.effective(key::WINDOW).is_some_and(|window| window > 0.0);
+        if has_window && architecture.window.is_some() && keys.number(&name(key::WINDOW_PATTERN)) == Some(1.0) {
+            self.refuse(
+                &GGUF_KEY,
+                &name(key::WINDOW_PATTERN),
+                "gives no block the window, on which llama.cpp aborts",
+            );
+        }
         self.judge_counts(model);
     }
 
@@ -148,8 +172,11 @@ impl Refusals {
             if let Some((own, of_other)) = model.effective(key).zip(model.effective(other))
                 && !holds(own, of_other)
             {
-                let other = model.full_name(other);
-                let what = format!("is {own}, and llama.cpp demands {what} `{other}`, which is {of_other}");
+                let what = format!(
+                    "is {own}, and llama.cpp demands {what} {of_other}: `{}` {}",
+                    model.full_name(other),
+                    model.statement(other)
+                );
                 self.refuse(&GGUF_KEY, &model.full_name(key), what);
             }
         };
@@ -158,7 +185,7 @@ impl Refusals {
             used <= all && (used > 0.0 || all == 0.0)
         });
         if model.architecture.turns_whole_heads {
-            demand(key::ROPE_WIDTH, key::KEY_LENGTH, "the value of", |turned, head| turned == head);
+            demand(key::ROPE_WIDTH, key::KEY_LENGTH, "that it equal", |turned, head| turned == head);
         } else if model.architecture.has_rope {
             let fits = |turned, head| turned <= head && turned % 2.0 == 0.0;
             demand(key::ROPE_WIDTH, key::KEY_LENGTH, "an even number up to", fits);
@@ -190,7 +217,7 @@ impl Refusals {
         match Vocabulary::of(keys) {
             None => self.leave("the rest of the tokenizer", format!("we do not know `{model:.80}`")),
             Some(vocabulary) if vocabulary.kind == Kind::ByteLevel => self.judge_byte_level(vocabulary),
-            Some(_) => {}
+            Some(vocabulary) => self.judge_sentencepiece(vocabulary),
         }
     }
 
@@ -220,6 +247,15 @@ impl Refusals {
         }
     }
 
+    /// A space becomes `▁`, or else its three bytes.
+    fn judge_sentencepiece(&mut self, vocabulary: Vocabulary) {
+        let can_spell_space = vocabulary.tokens.iter().any(|token| token == "▁" || token == "<0xE2>");
+        if !can_spell_space && !vocabulary.tokens.is_empty() {
+            let what = "is \"llama\", and no token is SentencePiece's `▁` or its bytes, so llama.cpp aborts on a space";
+            self.refuse(&GGUF_VOCABULARY, vocabulary::MODEL, what);
+        }
+    }
+
     fn judge_byte_level(&mut self, vocabulary: Vocabulary) {
         let name = vocabulary.pre_name();
         if vocabulary.pre_tokenizer().is_none() {
@@ -229,7 +265,7 @@ impl Refusals {
         self.demand_type(vocabulary.keys, vocabulary::MERGES, &["array of strings"]);
         // That tokenizer alone does without them.
         if vocabulary.keys.get(vocabulary::MERGES).is_none() && name != "kimi-k2" {
-            let what = "is absent, and llama.cpp does not load a `gpt2` tokenizer without it";
+            let what = format!("is absent, and llama.cpp needs it where `{}` is \"gpt2\"", vocabulary::MODEL);
             self.refuse(&GGUF_VOCABULARY, vocabulary::MERGES, what);
         }
     }

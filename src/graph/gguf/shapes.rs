@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::{Hyperparameters, key, rules::GGUF_SHAPE, vocabulary::TOKENS};
+use super::{Hyperparameters, Refusal, key, rules::GGUF_SHAPE, vocabulary::TOKENS};
 use crate::{
-    finding::Finding,
     format::weights::{Entry, WeightSet},
     tensor::counted,
 };
@@ -25,9 +24,9 @@ enum Axis {
 }
 
 /// One for each key at most, since a wrong count is wrong in every block.
-pub(super) fn mismatches(set: &WeightSet, model: Hyperparameters) -> Vec<Finding> {
-    let mut findings = Vec::from_iter(of_blocks(set, model));
-    findings.extend(of_vocabulary(set, model));
+pub(super) fn mismatches(set: &WeightSet, model: Hyperparameters) -> Vec<Refusal> {
+    let mut refusals = Vec::from_iter(of_blocks(set, model));
+    refusals.extend(of_vocabulary(set, model));
     let mut blamed = HashSet::new();
     for (entry, Demand { axis, extent, keys }) in
         set.entries().filter_map(|entry| Some((entry, demand_on(entry, model)?)))
@@ -39,13 +38,18 @@ pub(super) fn mismatches(set: &WeightSet, model: Hyperparameters) -> Vec<Finding
             continue;
         }
         blamed.insert(keys[0]);
-        let stated = |key: &&str| format!("`{}` is {}", model.full_name(key), model.effective(key).unwrap_or(0.0));
-        let stated = keys.iter().map(stated).collect::<Vec<_>>().join(" and ");
+        let with_name = |key: &&str| format!("`{}` {}", model.full_name(key), model.statement(key));
+        let stated = [model.statement(keys[0])].into_iter().chain(keys[1..].iter().map(with_name));
+        let stated = Vec::from_iter(stated).join("; ");
         let axis = if matches!(axis, Axis::Rows) { "rows" } else { "columns" };
-        let message = format!("{stated}, so `{}` needs {demanded} {axis}, and it has {found}", entry.name);
-        findings.push(Finding::error(&GGUF_SHAPE, message).about(model.full_name(keys[0])));
+        let message = format!("{stated}: so `{}` needs {demanded} {axis}, and it has {found}", entry.name);
+        refusals.push(refusal(model.full_name(keys[0]), message));
     }
-    findings
+    refusals
+}
+
+fn refusal(key: String, why: String) -> Refusal {
+    Refusal { rule: &GGUF_SHAPE, key, why }
 }
 
 fn extent_of(entry: &Entry, axis: Axis) -> Option<u64> {
@@ -58,27 +62,24 @@ fn in_block(entry: &Entry) -> Option<(usize, &str)> {
     Some((index.parse().ok()?, rest))
 }
 
-fn of_blocks(set: &WeightSet, model: Hyperparameters) -> Option<Finding> {
+fn of_blocks(set: &WeightSet, model: Hyperparameters) -> Option<Refusal> {
     let stated = model.effective(key::BLOCKS)? as usize;
     let present: BTreeSet<_> = set.entries().filter_map(in_block).map(|(index, _)| index).collect();
     let is_whole = present.len() == stated && present.last().is_some_and(|last| last + 1 == stated);
     let name = model.full_name(key::BLOCKS);
-    let message = format!(
-        "`{name}` is {stated}, and the file has the tensors of {}",
-        counted(present.len(), "block")
-    );
-    (!is_whole).then(|| Finding::error(&GGUF_SHAPE, message).about(name))
+    let message = format!("is {stated}, and the file has the tensors of {}", counted(present.len(), "block"));
+    (!is_whole).then(|| refusal(name, message))
 }
 
-fn of_vocabulary(set: &WeightSet, model: Hyperparameters) -> Option<Finding> {
+fn of_vocabulary(set: &WeightSet, model: Hyperparameters) -> Option<Refusal> {
     let tokens = model.keys.texts(TOKENS)?.len() as u64;
     let tables = set
         .entries()
         .filter(|entry| [TOKEN_TABLE, "output.weight"].contains(&&*entry.name));
     let mut rows = tables.filter_map(|entry| Some((&entry.name, extent_of(entry, Axis::Rows)?)));
     let (name, rows) = rows.find(|&(_, rows)| rows != tokens)?;
-    let message = format!("`{TOKENS}` has {tokens} tokens, and `{name}` has {rows} rows");
-    Some(Finding::error(&GGUF_SHAPE, message).about(TOKENS))
+    let message = format!("has {tokens} tokens, and `{name}` has {rows} rows");
+    Some(refusal(TOKENS.into(), message))
 }
 
 fn demand_on(entry: &Entry, model: Hyperparameters) -> Option<Demand> {

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from ..healthy import MODULES, Healthy, catalogue
-from . import conversions, modules, pretrained
+from . import conversions, ggufs, modules, pretrained
 
 
 def make(model: Healthy, genai_python: str) -> None:
@@ -28,3 +28,4 @@ for model in catalogue(Path(sys.argv[1])):
         shutil.rmtree(model.folder, ignore_errors=True)
         make(model, genai_python=sys.argv[2])
         finished.touch()
+ggufs.make_all(Path(sys.argv[1]), genai_python=sys.argv[2])

@@ -23,7 +23,10 @@ use crate::{
             Alone, Inquiry, Report, Topic,
             check::Check,
             inside::Inside,
-            trace::{TraceDiagnosis, gguf::GgufTrace},
+            trace::{
+                TraceDiagnosis,
+                gguf::{GgufTrace, KeyRepair},
+            },
         },
         open::Source,
         pipeline::Pass,
@@ -142,6 +145,10 @@ pub enum Job {
         repair: Arc<Repair>,
         path: PathBuf,
     },
+    RepairKeys {
+        trace: Arc<GgufTrace>,
+        path: PathBuf,
+    },
     Reload(Source),
     /// `range` is that of a declared picture.
     SaveTensor {
@@ -170,7 +177,7 @@ impl Job {
             Self::Inside(_) | Self::InnerValues { .. } => "looking inside",
             Self::Watch(_) => "watching",
             Self::WriteFolded { .. } | Self::SaveReport { .. } | Self::WriteRepair { .. } => "writing",
-            Self::Repair(_) | Self::Toggle { .. } => "repairing",
+            Self::Repair(_) | Self::Toggle { .. } | Self::RepairKeys { .. } => "repairing",
             Self::JudgeTensors(_) => "tracing",
             Self::NodeValues { .. }
             | Self::InitializerValues { .. }
@@ -294,6 +301,14 @@ impl Job {
                 is_new: false,
             },
             Self::WriteRepair { repair, path } => Answer::written(repair.write(&path).map_err(Finding::from)?),
+            Self::RepairKeys { trace, path } => {
+                trace.judge(progress)?;
+                let repair = KeyRepair::of(&trace);
+                if let Some(refusal) = repair.refusal() {
+                    return Err(refusal.clone().into());
+                }
+                Answer::written(format!("{}; {}", repair.headline(), repair.write(&path)?))
+            }
             Self::Reload(source) => Answer::Reloaded(load(&source)?.into()),
             Self::SaveTensor { name, tensor, range, path } => {
                 save(&tensor, range, &path)?;

@@ -8,7 +8,7 @@ use crate::{
         text::ChatTemplate,
         weights::{Keys, WeightSet},
     },
-    graph::gguf::{Refusals, is_language_model, rules::GGUF_TEMPLATE, vocabulary::TEMPLATE},
+    graph::gguf::{Refusal, Refusals, is_language_model, rules::GGUF_TEMPLATE, vocabulary::TEMPLATE},
 };
 
 pub fn check(set: &WeightSet, check: &mut ContentCheck) {
@@ -20,7 +20,8 @@ pub fn check(set: &WeightSet, check: &mut ContentCheck) {
     if !is_language_model(set, &keys) {
         return;
     }
-    let Refusals { mut findings, unchecked } = Refusals::of(set, &keys);
+    let Refusals { all, unchecked, .. } = Refusals::of(set, &keys);
+    let mut findings = Vec::from_iter(all.iter().map(Refusal::finding));
     findings.extend(unrenderable(&keys));
     check.checks.passed += usize::from(accepted(&findings));
     check.checks.unchecked.extend(unchecked);

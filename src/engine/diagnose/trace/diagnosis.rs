@@ -46,7 +46,11 @@ static WRITE: Parameter = Parameter::new(
 static ABOUT: About = About {
     name: "trace",
     activity: "tracing",
-    needs: Need::GRAPH,
+    needs: Need {
+        is_met: |opened| !opened.subjects.is_empty() || opened.weights.as_ref().is_some_and(|set| set.is_gguf()),
+        what: "an ONNX model or a GGUF",
+        refusal: "there is no ONNX graph here, nor a GGUF that is not traced yet",
+    },
     command_line: Some(CommandLine::Subcommand(Subcommand {
         help: "Say whether a GGUF or an ONNX model is whole, and whether it comes from a checkpoint",
         parameters: &[&CHECKPOINT, &MODEL, &WRITE],
@@ -55,7 +59,7 @@ static ABOUT: About = About {
     command: Some(Command {
         argument: "CHECKPOINT",
         takes: Takes::Path(&CHECKPOINT),
-        help: "find in a checkpoint each weight of the graph on screen, and of the open graphs in its folder",
+        help: "hold a GGUF against a checkpoint, or the graph on screen and the open graphs in its folder",
     }),
     rules: RULES,
 };
@@ -84,6 +88,13 @@ impl Diagnosis for TraceDiagnosis {
     }
 
     fn topic(&self, question: &Question) -> Option<Topic> {
+        if question
+            .selection
+            .as_ref()
+            .is_some_and(|selection| selection.opened.subjects.is_empty())
+        {
+            return Some(Self::gguf_topic());
+        }
         let checkpoint = path::absolute(question.arguments.operand(&CHECKPOINT)).unwrap_or_default();
         let folder = question.selected_graph().and_then(|graph| graph.model.path.parent());
         Some(Topic::titled(format!("the trace from {}", checkpoint.display())).told_apart_by(folder))

@@ -59,7 +59,9 @@ fn hyperparameters(weights: &WeightSet) -> BTreeMap<String, Stated> {
         .into_iter()
         .filter_map(|(name, value)| Some((name, value?.to_string())));
     let metadata = weights.all_metadata().iter();
-    let stated = metadata.filter_map(|(key, value)| Some((key.strip_prefix(&prefix)?, value.clone())));
+    let stated = metadata.filter_map(|(key, value)| {
+        Some((key.strip_prefix(&prefix)?, value.strip_suffix(".0").unwrap_or(value).to_owned()))
+    });
     let all = defaults.chain(stated).filter(|(name, _)| !IDLE_KEYS.contains(name));
     all.map(|(name, value)| (name.to_owned(), Stated { key: format!("{prefix}{name}"), value }))
         .collect()

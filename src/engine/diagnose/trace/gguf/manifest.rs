@@ -13,19 +13,29 @@ use super::{
 use crate::{
     engine::{
         context::{Cancelled, Progress},
-        diagnose::trace::error::RecoveryError,
+        diagnose::trace::{error::RecoveryError, keys::Standing},
         weights::{cost_of_bytes, file_digest},
     },
     finding::Source,
     format::{
-        files::{self, WriteCause, WriteError},
+        files::{self, Mapped, WriteCause, WriteError},
         manifest::{Document, ggml_wire_id},
-        weights::{Entry, WeightFile},
+        weights::Entry,
     },
     tensor::{DType, counted},
 };
 
 const LACKING: &str = "the GGUF lacks this weight of the checkpoint";
+
+/// Each with its role.
+const SOURCES_OF_KEYS: [(&str, &str); 6] = [
+    ("configuration", "config.json"),
+    ("configuration", "generation_config.json"),
+    ("tokenizer", "tokenizer.json"),
+    ("tokenizer", "tokenizer.model"),
+    ("tokenizer", "tokenizer_config.json"),
+    ("chat_template", "chat_template.jinja"),
+];
 
 /// Which tensors the manifest speaks of.
 #[derive(Default)]
@@ -35,7 +45,7 @@ struct Scope<'a> {
     excluded: BTreeMap<&'a str, String>,
 }
 
-fn artifact(role: &str, WeightFile { name, file, .. }: &WeightFile, progress: &Progress) -> Result<Value, Cancelled> {
+fn artifact(role: &str, name: &str, file: &Mapped, progress: &Progress) -> Result<Value, Cancelled> {
     let digest = file_digest(file, progress)?.to_string();
     Ok(json!({"artifact_id": name, "role": role, "byte_len": file.len(), "sha256": digest}))
 }
@@ -90,6 +100,11 @@ impl GgufTrace {
         for name in self.lacking() {
             scope.excluded.insert(name, LACKING.into());
         }
+        for key in self.keys().iter().filter(|key| key.standing < Standing::Unchecked) {
+            scope
+                .excluded
+                .insert(&key.key, format!("this key {}", key.reason.as_deref().unwrap_or_default()));
+        }
         scope
     }
 
@@ -133,13 +148,29 @@ impl GgufTrace {
         Some(feature.into())
     }
 
+    /// Schema 1 has nodes only for tensors. So the files that the keys were held against are artifacts without any.
+    fn sources_of_keys(&self) -> Vec<(&'static str, &'static str, Mapped)> {
+        if self.keys().iter().all(|key| key.standing == Standing::Unchecked) {
+            return Vec::new();
+        }
+        let open = |(role, name)| Some((role, name, Mapped::open(&self.inputs.checkpoint.folder.join(name)).ok()?));
+        SOURCES_OF_KEYS
+            .into_iter()
+            .filter_map(open)
+            .filter(|(.., file)| !file.is_empty())
+            .collect()
+    }
+
     /// Unsealed.
     fn manifest(&self, graph: &GraphBuilder, scope: &Scope, progress: &Progress) -> Result<Value, Cancelled> {
-        let mut files = Vec::from_iter(self.inputs.checkpoint.set.files.iter().map(|file| ("safetensors", file)));
-        files.extend(self.gguf().files.iter().map(|file| ("gguf", file)));
+        let sources_of_keys = self.sources_of_keys();
+        let mut files = Vec::from_iter(sources_of_keys.iter().map(|(role, name, file)| (*role, *name, file)));
+        for (role, set) in [("safetensors", &*self.inputs.checkpoint.set), ("gguf", self.gguf())] {
+            files.extend(set.files.iter().map(|weights| (role, &*weights.name, &weights.file)));
+        }
         progress.expect(graph.value_count());
-        progress.expect(files.iter().map(|(_, weights)| cost_of_bytes(weights.file.len())).sum());
-        let hashing = files.par_iter().map(|(role, file)| artifact(role, file, progress));
+        progress.expect(files.iter().map(|(.., file)| cost_of_bytes(file.len())).sum());
+        let hashing = files.par_iter().map(|(role, name, file)| artifact(role, name, file, progress));
         let hash_files = || hashing.collect::<Result<Vec<_>, _>>();
         let (artifacts, nodes) = rayon::join(hash_files, || graph.hashed_nodes(progress));
         let zeros = unknown_digest();

@@ -13,7 +13,8 @@ use crate::{
         files::{self, WriteError},
         weights::{KeyChanges, Keys},
     },
-    graph::gguf::{Refusals, is_language_model},
+    graph::gguf::{Refusal, Refusals, is_language_model},
+    tensor::counted,
 };
 
 /// A key that is put right may bring others to light: the tokens their types, or a pre-tokenizer its default.
@@ -69,11 +70,11 @@ impl<'a> KeyRepair<'a> {
         let reference = Reference::read(&self.trace.inputs.checkpoint.folder);
         let mut keys = self.before.clone();
         for round in 1.. {
-            let judged = reference.judge(&keys);
-            let refusals = Refusals::of(self.trace.gguf(), &keys).findings;
+            let judged = reference.judge(self.trace.gguf(), &keys);
+            let refusals = Refusals::of(self.trace.gguf(), &keys).all;
             let changes = wanted_changes(&keys, &judged, &refusals);
             if changes.is_empty() || round == MOST_ROUNDS {
-                return self.conclude(&judged, refusals);
+                return self.conclude(&judged, &refusals);
             }
             keys.change(&changes);
             self.changes.extend(changes);
@@ -81,23 +82,40 @@ impl<'a> KeyRepair<'a> {
     }
 
     /// Both are of the keys as they would be written.
-    fn conclude(&mut self, judged: &[JudgedKey], refusals: Vec<Finding>) {
+    fn conclude(&mut self, judged: &[JudgedKey], refusals: &[Refusal]) {
         judged.iter().for_each(|key| key.add_to(&mut self.checks));
-        self.findings
-            .extend(judged.iter().filter_map(JudgedKey::finding).chain(refusals));
+        self.findings.extend(judged.iter().filter_map(JudgedKey::finding));
+        if accepted(&self.findings) {
+            self.findings.extend(refusals.iter().map(Refusal::finding));
+        }
         if !accepted(&self.findings) {
             self.refuse("the checkpoint does not say what some of them should be");
         }
     }
 
-    pub fn write(&self, target: &Path) -> Result<(), WriteError> {
-        files::write(target, |out| self.trace.gguf().files[0].write_changed(&self.changes, out))
+    /// Why nothing may be written.
+    pub fn refusal(&self) -> Option<&Finding> {
+        self.findings.iter().find(|finding| finding.is_error())
+    }
+
+    pub fn headline(&self) -> String {
+        match self.changes.len() {
+            _ if self.refusal().is_some() => "nothing is written".into(),
+            0 => "no key needs a change".into(),
+            count => format!("with {} changed, no key differs from the checkpoint's", counted(count, "key")),
+        }
+    }
+
+    /// Gives a line about it.
+    pub fn write(&self, target: &Path) -> Result<String, WriteError> {
+        files::write(target, |out| self.trace.gguf().files[0].write_changed(&self.changes, out))?;
+        Ok(format!("wrote {}, with the tensors as they were", target.display()))
     }
 }
 
 /// For each key that is not the checkpoint's, or that llama.cpp refuses.
-fn wanted_changes(keys: &Keys, judged: &[JudgedKey], refusals: &[Finding]) -> KeyChanges {
-    let is_refused = |key: &String| refusals.iter().any(|refusal| refusal.subject.as_ref() == Some(key));
+fn wanted_changes(keys: &Keys, judged: &[JudgedKey], refusals: &[Refusal]) -> KeyChanges {
+    let is_refused = |key: &String| refusals.iter().any(|refusal| refusal.key == *key);
     let mut changes = KeyChanges::new();
     for key in judged {
         if key.standing != Standing::Agrees || key.repair.keys().any(is_refused) {

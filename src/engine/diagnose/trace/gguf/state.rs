@@ -84,7 +84,7 @@ impl GgufTrace {
             if !is_language_model(self.gguf(), &keys) {
                 return Vec::new();
             }
-            Reference::read(&self.inputs.checkpoint.folder).judge(&keys)
+            Reference::read(&self.inputs.checkpoint.folder).judge(self.gguf(), &keys)
         };
         rayon::join(|| self.judge_tensors(progress), || self.keys.get_or_init(judge_keys)).0
     }

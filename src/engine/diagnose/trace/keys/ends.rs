@@ -10,14 +10,14 @@ use crate::{
     format::weights::KeyValue,
     graph::gguf::{
         Vocabulary,
-        vocabulary::{ADD_BOS, ADD_EOS, BOS, EOM, EOS, EOT, TEMPLATE, TokenType},
+        vocabulary::{ADD_BOS, ADD_EOS, BOS, EOM, EOS, EOT, Kind, PRE, TEMPLATE, TokenType},
     },
 };
 
 pub fn judge(vocabulary: Vocabulary, source: &Source) -> Vec<JudgedKey> {
     let mut judged = vec![
-        adding(ADD_BOS, vocabulary.adds_bos(), source, End::Start),
-        adding(ADD_EOS, Some(vocabulary.adds_eos()), source, End::Finish),
+        adding(ADD_BOS, vocabulary.adds_bos(), vocabulary, source, End::Start),
+        adding(ADD_EOS, Some(vocabulary.adds_eos()), vocabulary, source, End::Finish),
     ];
     judged.extend(first_token(vocabulary, source));
     judged.push(last_token(vocabulary, source));
@@ -34,7 +34,7 @@ fn named(source: &Source, id: Option<usize>) -> String {
     }
 }
 
-fn adding(key: &str, stored: Option<bool>, source: &Source, end: End) -> JudgedKey {
+fn adding(key: &str, stored: Option<bool>, vocabulary: Vocabulary, source: &Source, end: End) -> JudgedKey {
     let Some((stored, added)) = stored.zip(source.added_at(end)) else {
         let row = JudgedKey::new(&TRACE_TOKENIZER, key, stored.map_or("absent".into(), |adds| adds.to_string()), "");
         return row.unchecked("either the checkpoint does not say, or we do not know llama.cpp's default");
@@ -42,12 +42,17 @@ fn adding(key: &str, stored: Option<bool>, source: &Source, end: End) -> JudgedK
     let right = added.is_some();
     let row = JudgedKey::new(&TRACE_TOKENIZER, key, stored, right).repaired_by(key, KeyValue::flag(right));
     let verb = if matches!(end, End::Start) { "starts" } else { "ends" };
+    let own = match (vocabulary.keys.get(key), end, vocabulary.kind) {
+        (Some(_), ..) => stored.to_string(),
+        (None, End::Start, Kind::ByteLevel) => format!("absent, and so {stored} for this `{PRE}`"),
+        (None, ..) => format!("absent, and so {stored}"),
+    };
     match added {
         _ if stored == right => row,
         Some(_) => {
-            row.differs(format!("is false, and the checkpoint {verb} every prompt with {}", named(source, added)))
+            row.differs(format!("is {own}, and the checkpoint {verb} every prompt with {}", named(source, added)))
         }
-        None => row.differs(format!("is true, and the checkpoint {verb} a prompt with no token of its own")),
+        None => row.differs(format!("is {own}, and the checkpoint {verb} a prompt with no token of its own")),
     }
 }
 

@@ -3,7 +3,7 @@
 use super::{
     JudgedKey, Source, Standing,
     configuration::{Configuration, layers_with_window},
-    shown,
+    fixed, shown,
 };
 use crate::{
     engine::diagnose::trace::rules::TRACE_METADATA,
@@ -47,6 +47,8 @@ pub fn judge(keys: &Keys, source: &Source) -> Vec<JudgedKey> {
     if model.architecture.has_rope {
         judge.rope();
     }
+    judge.judged.extend(fixed::departures(model, config));
+    judge.unknown_keys();
     judge.judged
 }
 
@@ -80,6 +82,16 @@ impl Judge<'_> {
             return row;
         }
         row.differs(format!("is {stored}, and the checkpoint has {}", as_key(source)))
+    }
+
+    /// Another build of llama.cpp may act on one.
+    fn unknown_keys(&mut self) {
+        let prefix = self.model.full_name("");
+        for key in self.model.keys.under(&prefix).filter(|key| !key::ALL.contains(key)) {
+            let name = self.model.full_name(key);
+            let row = JudgedKey::new(&TRACE_METADATA, &name, shown(self.model.keys, &name), "");
+            self.judged.push(row.unchecked("we do not know this key"));
+        }
     }
 
     fn sizes(&mut self) {
@@ -175,11 +187,22 @@ impl Judge<'_> {
                 .effective(key::WINDOW_PATTERN)
                 .map(|period| layers_with_window(period, blocks)),
         };
-        if self.config.windowed_layers(blocks).is_some_and(|source| Some(source) != stored) {
-            let row = JudgedKey::new(&TRACE_METADATA, &name, shown(self.model.keys, &name), "other layers");
-            self.judged
-                .push(row.unchecked("llama.cpp gives the window to other layers, so long texts may differ"));
+        let usual = self
+            .model
+            .architecture
+            .window
+            .map(|window| layers_with_window(window.period, blocks));
+        let source = self.config.windowed_layers(blocks).or(usual.clone());
+        if source == stored {
+            return;
         }
+        let row = JudgedKey::new(&TRACE_METADATA, &name, shown(self.model.keys, &name), "other layers");
+        self.judged.push(if source == usual {
+            row.differs("gives the window to other blocks than the checkpoint does")
+                .repaired_by(&name, None)
+        } else {
+            row.unchecked("llama.cpp gives the window to other blocks, so long texts may differ")
+        });
     }
 
     fn rope(&mut self) {

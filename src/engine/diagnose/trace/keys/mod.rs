@@ -6,6 +6,7 @@
 mod configuration;
 mod ends;
 mod export;
+mod fixed;
 mod hyperparameters;
 mod source;
 mod splitting;
@@ -19,9 +20,11 @@ pub use export::judge_export;
 use serde::Serialize;
 use source::Source;
 
+use super::rules::TRACE_METADATA;
 use crate::{
     finding::{Checks, Finding, Rule, Verdict},
-    format::weights::{KeyChanges, KeyValue, Keys},
+    format::weights::{KeyChanges, KeyValue, Keys, WeightSet},
+    graph::gguf::{Refusal, Refusals},
 };
 
 /// One key, or one file of an export, beside what the checkpoint has.
@@ -46,7 +49,7 @@ pub struct JudgedKey {
 #[serde(rename_all = "lowercase")]
 pub enum Standing {
     Differs,
-    /// It differs, and short texts come out the same.
+    /// It differs, and either the logits stay the same or no key could put it right.
     Doubtful,
     Unchecked,
     Agrees,
@@ -112,8 +115,17 @@ impl Reference {
         Self(Source::read(checkpoint).map_err(|error| error.to_string()))
     }
 
-    /// A cause comes before what follows from it.
-    pub fn judge(&self, keys: &Keys) -> Vec<JudgedKey> {
+    /// A cause comes before what follows from it. `keys` stand for those of the set.
+    pub fn judge(&self, set: &WeightSet, keys: &Keys) -> Vec<JudgedKey> {
+        let (mut judged, refusals) = rayon::join(|| self.compare(keys), || Refusals::of(set, keys));
+        // What llama.cpp refuses most often follows from a key that differs.
+        if judged.iter().all(|row| row.standing != Standing::Differs) {
+            add_refusals(&mut judged, keys, &refusals);
+        }
+        judged
+    }
+
+    fn compare(&self, keys: &Keys) -> Vec<JudgedKey> {
         let source = match &self.0 {
             Ok(source) => source,
             Err(why) => return vec![unreadable("the checkpoint's", why)],
@@ -125,9 +137,23 @@ impl Reference {
     }
 }
 
+/// A key may have the checkpoint's value in a form that llama.cpp refuses. One that is absent is judged by its effect.
+fn add_refusals(judged: &mut Vec<JudgedKey>, keys: &Keys, refusals: &Refusals) {
+    for Refusal { key, why, .. } in refusals.all.iter().filter(|refusal| keys.get(&refusal.key).is_some()) {
+        let own = judged.iter().position(|row| row.key == *key).map(|place| judged.remove(place));
+        let mut row = own.unwrap_or_else(|| JudgedKey::new(&TRACE_METADATA, key, shown(keys, key), ""));
+        if row.repair.is_empty()
+            && let Some(retyped) = refusals.retyped.get(key)
+        {
+            row.repair.insert(key.clone(), retyped.clone());
+        }
+        judged.insert(0, row.differs(why));
+    }
+}
+
 /// `whose` files they are.
 fn unreadable(whose: &str, why: &str) -> JudgedKey {
-    let whole = JudgedKey::new(&super::rules::TRACE_METADATA, "the configuration and the tokenizer", "", "");
+    let whole = JudgedKey::new(&TRACE_METADATA, "the configuration and the tokenizer", "", "");
     whole.unchecked(format!("{whose} files cannot be read: {why}"))
 }
 

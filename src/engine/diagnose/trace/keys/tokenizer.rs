@@ -138,10 +138,10 @@ fn types(vocabulary: Vocabulary, source: &Source) -> JudgedKey {
     let mut types = vocabulary.types();
     let mut wrong = Vec::new();
     for (id, (stored, token)) in types.iter_mut().zip(&source.tokens).enumerate() {
-        if let Some(token) = token
-            && let Some(effect) = effect_of(*stored, token, vocabulary.kind)
-        {
-            wrong.push((id, *stored, token, effect));
+        let Some(token) = token else { continue };
+        let effect = effect_of(*stored, token, vocabulary.kind);
+        wrong.extend(effect.map(|effect| (id, *stored, token, effect)));
+        if effect.is_some() || *stored == TokenType::Normal {
             *stored = token.token_type;
         }
     }
