@@ -105,6 +105,33 @@ def test_the_blocks_inside_are_those_of_transformers(whole, model, build):
     assert [output["min"], output["max"]] == pytest.approx([expected.min().item(), expected.max().item()], abs=1e-3)
 
 
+def test_a_later_pass_inside_is_that_of_its_one_token(whole, model):
+    inside = ask("run", whole, *GENERATE, "--inside", "--out", "out")["inside"]
+    output = next(tensor for tensor in inside if tensor["name"] == "l_out-0")
+    text = prompt_tokens() + np.load("out/tokens.npy")[0, :-1].tolist()
+    with torch.no_grad():
+        expected = model(torch.tensor([text]), output_hidden_states=True).hidden_states[1][0, -1]
+    assert (output["shape"], output["max"]) == ([1, 64], pytest.approx(expected.max().item(), abs=1e-3))
+
+
+def test_a_chat_has_the_first_token_once_as_in_llama_cpp_s_tools(whole):
+    for template in ("{{ messages[0].content }}", "<s>{{ messages[0].content }}"):
+        chatting = rewrite(whole, Path("m.gguf"), {"tokenizer.chat_template": template})
+        ask("run", chatting, *GENERATE, "--chat", "--out", "out")
+        assert np.load("out/prompt_tokens.npy").tolist() == [prompt_tokens()]
+
+
+def test_another_end_token_is_found_though_no_run_reaches_it(whole):
+    stopping = rewrite(whole, Path("m.gguf"), {"tokenizer.ggml.eos_token_id": 3})
+    for twin in (whole, TEXT / "llama-genai-int4"):
+        assert 'B stops at "!" (3)' in errors(ask("diff", twin, stopping, *GENERATE, status=1))[0]["message"]
+
+
+def test_two_models_that_give_nan_do_not_agree(whole):
+    broken = times(whole, "output_norm.weight", np.nan)
+    assert "NaN" in errors(ask("diff", broken, broken, *GENERATE, status=1))[0]["message"]
+
+
 def test_a_step_back_and_another_token_give_what_a_fresh_run_gives(whole, model):
     scripted(whole, *FORK)
     tokens, _ = assert_as_in_transformers(model, "forked", prompt_tokens())

@@ -166,6 +166,18 @@ fn a_hyperparameter_goes_by_its_effect() {
 }
 
 #[test]
+fn of_two_spellings_the_one_counts_that_transformers_takes() {
+    let both = r#""rope_scaling": {"type": "linear", "factor": 2}, "rope_parameters": {"rope_type": "default"}"#;
+    Model::new()
+        .configured(r#""rope_scaling": null"#, both)
+        .trace()
+        .fails("trace/metadata", &["linear by 2"]);
+    let Model { bytes, scratch } = Model::new();
+    let scratch = scratch.edit_file("tokenizer_config.json", r#""content": "<pad>""#, r#""content": "<stale>""#);
+    Model { bytes, scratch }.trace().succeeds();
+}
+
+#[test]
 fn a_setting_that_no_key_can_hold_is_a_warning() {
     let answer = Model::new().configured("silu", "relu").trace().succeeds();
     assert_eq!(answer.rules("warning"), ["trace/metadata"]);
@@ -229,6 +241,8 @@ fn a_folder_of_graphs_is_held_to_the_checkpoint_s_files_too() {
     trace("genai_config.json", r#""eos_token_id": 2"#, r#""eos_token_id": 0"#).fails("trace/tokenizer", &["lacks 2"]);
     trace("tokenizer.json", r#""add_prefix_space": false"#, r#""add_prefix_space": true"#)
         .fails("trace/tokenizer", &["splits a text otherwise"]);
+    trace("tokenizer.json", r#""decoder": {"#, r#""decoder": null, "unread": {"#)
+        .fails("trace/tokenizer", &["writes tokens back otherwise"]);
 }
 
 #[test]

@@ -130,7 +130,7 @@ fn a_folder_that_does_not_run_is_told_what_would() {
     for (file, advice) in [
         ("pytorch_model.bin", "optimum-cli export onnx"),
         ("model.safetensors", "optimum-cli export onnx"),
-        ("a.gguf", "llama.cpp"),
+        ("a.gguf", "a.gguf`"),
         ("app.py", "record --write"),
         ("models/a.onnx", "a.onnx`"),
     ] {

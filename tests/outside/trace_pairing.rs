@@ -112,7 +112,9 @@ impl Pair {
         let answer = self.trace(&[]).succeeds();
         let all = answer.json["unchecked"].as_array().unwrap().iter();
         let names = all.map(|entry| entry["what"].as_str().unwrap().to_owned());
-        names.filter(|name| name != ROW_ORDER).collect()
+        names
+            .filter(|name| ![ROW_ORDER, "the hyperparameters"].contains(&&**name))
+            .collect()
     }
 
     #[track_caller]

@@ -21,7 +21,7 @@ pub struct ChatTemplate {
     pub source: String,
     pub file: String,
     /// `bos_token` and the like.
-    special_tokens: BTreeMap<String, Value>,
+    variables: BTreeMap<String, Value>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -41,10 +41,8 @@ pub struct Chat {
 struct Variables<'a> {
     messages: &'a [Message],
     add_generation_prompt: bool,
-    tools: (),
-    documents: (),
     #[serde(flatten)]
-    special_tokens: &'a BTreeMap<String, Value>,
+    others: BTreeMap<&'a str, &'a Value>,
 }
 
 /// One text, or a list of named ones.
@@ -94,13 +92,13 @@ impl ChatTemplate {
         Ok(Self {
             source,
             file: file.into(),
-            special_tokens: special_tokens(text),
+            variables: special_tokens(text),
         })
     }
 
     /// For a template that lies in no folder. `file` says where it is from.
-    pub fn of_source(source: String, file: &str, special_tokens: BTreeMap<String, Value>) -> Self {
-        Self { source, file: file.into(), special_tokens }
+    pub fn of_source(source: String, file: &str, variables: BTreeMap<String, Value>) -> Self {
+        Self { source, file: file.into(), variables }
     }
 
     /// A token that the template names, and that transformers may take from the tokenizer's class.
@@ -120,17 +118,21 @@ impl ChatTemplate {
         .into_iter();
         keys.find(|&key| self.source.contains(key) && !config.contains_key(key))
     }
-}
 
-impl ChatTemplate {
     /// One that is in a model's file, which says only what its first and its last token are.
     pub fn with_ends(source: &str, key: &str, bos: &str, eos: &str) -> Self {
         let ends = [("bos_token", bos), ("eos_token", eos)];
         Self {
             source: source.into(),
             file: key.into(),
-            special_tokens: ends.into_iter().map(|(name, text)| (name.into(), text.into())).collect(),
+            variables: ends.into_iter().map(|(name, text)| (name.into(), text.into())).collect(),
         }
+    }
+
+    pub fn with_variable(&self, name: &str, value: Value) -> Self {
+        let mut changed = self.clone();
+        changed.variables.insert(name.into(), value);
+        changed
     }
 
     /// Another text, with the same special tokens.
@@ -142,12 +144,12 @@ impl ChatTemplate {
 impl Chat {
     /// A template is a program, and can overflow the stack or fill the memory. So call this in a child process.
     pub fn render(&self) -> Result<String, minijinja::Error> {
+        let unset = [("tools", &Value::Null), ("documents", &Value::Null)];
+        let own = self.template.variables.iter().map(|(name, value)| (&**name, value));
         let variables = Variables {
             messages: &self.messages,
             add_generation_prompt: true,
-            tools: (),
-            documents: (),
-            special_tokens: &self.template.special_tokens,
+            others: unset.into_iter().chain(own).collect(),
         };
         let message_bytes: usize = self.messages.iter().map(|message| message.content.len()).sum();
         jinja::render(&self.template.source, &variables, MAX_ADDED_BYTES + MAX_COPIES * message_bytes)

@@ -28,6 +28,10 @@ pub struct TokenizerFile {
     pub pre_tokenizer: Value,
     #[serde(default)]
     pub post_processor: Value,
+    #[serde(default)]
+    pub decoder: Value,
+    #[serde(default)]
+    pub truncation: Value,
     pub model: TokenizerModel,
 }
 
@@ -37,6 +41,11 @@ pub struct AddedToken {
     pub content: String,
     #[serde(default)]
     pub special: bool,
+    /// Whether it takes the white space on that side with it.
+    #[serde(default)]
+    pub lstrip: bool,
+    #[serde(default)]
+    pub rstrip: bool,
 }
 
 #[derive(Deserialize)]
@@ -129,6 +138,8 @@ impl TextFolder {
                 id: id.parse().ok().filter(|&id| id < MAX_TOKENS)?,
                 content: token["content"].as_str()?.into(),
                 special: token["special"] == true,
+                lstrip: token["lstrip"] == true,
+                rstrip: token["rstrip"] == true,
             })
         };
         listed.into_iter().flatten().filter_map(read).collect()
@@ -136,6 +147,13 @@ impl TextFolder {
 }
 
 impl TokenizerFile {
+    pub fn text_of(&self, id: usize) -> Option<&str> {
+        let added = self.added_tokens.iter().find(|token| token.id == id);
+        added
+            .map(|token| &*token.content)
+            .or_else(|| self.model.vocab.get(id)?.as_deref())
+    }
+
     /// The steps of this type in a normalizer, a pre-tokenizer or a post-processor, which may be a sequence.
     pub fn steps<'a>(part: &'a Value, kind: &str) -> Vec<&'a Value> {
         let inner = ["normalizers", "pretokenizers", "processors"]

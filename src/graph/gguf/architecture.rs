@@ -84,13 +84,17 @@ pub struct Architecture {
     pub has_square_queries: bool,
     /// `None` if llama.cpp applies none, whatever the key says.
     pub window: Option<Window>,
-    /// The defaults, where the cap is applied. A cap of 0 is none.
+    /// The defaults, where the cap is applied. Only where the default is 0 does that mean no cap.
     pub attention_cap: Option<f64>,
     pub final_cap: Option<f64>,
     /// Whether every feed-forward layer is a mixture of experts, with a length of its own.
     pub has_small_experts: bool,
     /// The counts that llama.cpp reads for this architecture alone, and so refuses in another type.
     pub own_counts: &'static [&'static str],
+    /// Those that each block has, and no others.
+    pub norms: &'static [&'static str],
+    /// Whether the feed-forward layer has a gate in a tensor of its own.
+    pub has_gate: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -102,6 +106,16 @@ pub struct Window {
     /// Of the layers with the window, where the key is absent. `None` if it is that of the others.
     pub rope_base: Option<f64>,
 }
+
+pub const ALL_NORMS: [&str; 6] = [
+    "attn_norm",
+    "ffn_norm",
+    "attn_q_norm",
+    "attn_k_norm",
+    "post_attention_norm",
+    "post_ffw_norm",
+];
+const QWEN_3_NORMS: &[&str] = &["attn_norm", "ffn_norm", "attn_q_norm", "attn_k_norm"];
 
 const LLAMA: Architecture = Architecture {
     name: "llama",
@@ -115,6 +129,8 @@ const LLAMA: Architecture = Architecture {
     final_cap: None,
     has_small_experts: false,
     own_counts: &[],
+    norms: &["attn_norm", "ffn_norm"],
+    has_gate: true,
 };
 
 static ARCHITECTURES: [Architecture; 10] = [
@@ -125,7 +141,12 @@ static ARCHITECTURES: [Architecture; 10] = [
         has_square_queries: true,
         ..LLAMA
     },
-    Architecture { name: "qwen3", model_types: &["qwen3"], ..LLAMA },
+    Architecture {
+        name: "qwen3",
+        model_types: &["qwen3"],
+        norms: QWEN_3_NORMS,
+        ..LLAMA
+    },
     Architecture {
         name: "qwen2moe",
         model_types: &["qwen2_moe"],
@@ -137,6 +158,7 @@ static ARCHITECTURES: [Architecture; 10] = [
     Architecture {
         name: "qwen3moe",
         model_types: &["qwen3_moe"],
+        norms: QWEN_3_NORMS,
         own_counts: &[key::EXPERT_FEED_FORWARD],
         has_small_experts: true,
         ..LLAMA
@@ -144,6 +166,7 @@ static ARCHITECTURES: [Architecture; 10] = [
     Architecture {
         name: "phi3",
         model_types: &["phi3"],
+        has_gate: false,
         own_counts: &[key::WINDOW],
         turns_whole_heads: false,
         has_square_queries: true,
@@ -158,6 +181,7 @@ static ARCHITECTURES: [Architecture; 10] = [
     Architecture {
         name: "gemma2",
         model_types: &["gemma2"],
+        norms: &["attn_norm", "ffn_norm", "post_attention_norm", "post_ffw_norm"],
         turns_whole_heads: false,
         window: Some(Window { default: 4096.0, period: 2.0, rope_base: None }),
         attention_cap: Some(50.0),
@@ -167,6 +191,7 @@ static ARCHITECTURES: [Architecture; 10] = [
     Architecture {
         name: "gemma3",
         model_types: &["gemma3", "gemma3_text"],
+        norms: &ALL_NORMS,
         turns_whole_heads: false,
         window: Some(Window {
             default: 0.0,
@@ -179,6 +204,7 @@ static ARCHITECTURES: [Architecture; 10] = [
     Architecture {
         name: "gpt2",
         model_types: &["gpt2"],
+        has_gate: false,
         epsilon_key: key::EPSILON,
         has_rope: false,
         turns_whole_heads: false,

@@ -7,6 +7,7 @@ mod pre_tokenizer;
 mod refusals;
 pub mod rules;
 mod shapes;
+mod tensors;
 pub mod vocabulary;
 
 pub use architecture::{ARCHITECTURE, Architecture, Hyperparameters, key};

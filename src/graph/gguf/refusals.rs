@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::{
     ARCHITECTURE, Hyperparameters, Vocabulary, key,
     rules::{GGUF_KEY, GGUF_VOCABULARY},
-    shapes, vocabulary,
+    shapes, tensors, vocabulary,
 };
 use crate::{
     finding::{Finding, Rule, Unchecked},
@@ -28,6 +28,8 @@ const COUNTS: [&str; 9] = [
 const COUNTS_BY_LAYER: [&str; 3] = [key::HEADS, key::KV_HEADS, key::FEED_FORWARD];
 const FLOATS: [&str; 3] = [key::ROPE_BASE, key::ROPE_FACTOR, key::ROPE_ATTENTION_FACTOR];
 const ROPE_SCALINGS: [&str; 4] = ["none", "linear", "yarn", "longrope"];
+const NAME: &str = "general.name";
+const PHI_3_TOKENS: [&str; 4] = ["</s>", "<unk>", "<s>", "<|endoftext|>"];
 /// Older converters wrote -1 for a token that the model lacks.
 const NO_TOKEN: f64 = u32::MAX as f64;
 
@@ -71,6 +73,9 @@ impl Refusals {
                 refusals.judge_hyperparameters(model);
                 if refusals.all.is_empty() {
                     refusals.all = shapes::mismatches(set, model);
+                }
+                if refusals.all.is_empty() {
+                    refusals.all.extend(tensors::first_misfit(set, model));
                 }
             }
             (None, Some(name)) => refusals.leave("the hyperparameters", format!("we do not know `{name:.80}`")),
@@ -143,9 +148,14 @@ impl Refusals {
             (key::ATTENTION_CAP, architecture.attention_cap),
             (key::FINAL_CAP, architecture.final_cap),
         ];
-        let caps = caps.into_iter().filter_map(|(key, default)| default.and(Some(key)));
-        for float in FLOATS.into_iter().chain([architecture.epsilon_key]).chain(caps) {
+        let applied = caps.into_iter().filter_map(|(key, default)| default.and(Some(key)));
+        for float in FLOATS.into_iter().chain([architecture.epsilon_key]).chain(applied) {
             self.demand_type(keys, &name(float), &[DType::F32.name()]);
+        }
+        for (cap, default) in caps {
+            if default.is_some_and(|default| default > 0.0) && model.effective(cap) == Some(0.0) {
+                self.refuse(&GGUF_KEY, &name(cap), "is 0, by which llama.cpp divides, so the logits are NaN");
+            }
         }
         self.demand_type(keys, &name(key::CAUSAL), &["bool"]);
         self.demand_type(keys, &name(key::ROPE_SCALING), &["string"]);
@@ -232,13 +242,23 @@ impl Refusals {
                 format!("has {:.80?} twice, at {first} and at {second}, on which llama.cpp aborts", tokens[first]);
             self.refuse(&GGUF_VOCABULARY, TOKENS, what);
         }
+        let name = keys.text(NAME).unwrap_or_default();
+        if ["phi3", "phi-3"].iter().any(|family| name.to_lowercase().contains(family))
+            && let Some(absent) = PHI_3_TOKENS
+                .into_iter()
+                .find(|wanted| !tokens.iter().any(|token| token == wanted))
+        {
+            let what =
+                format!("is {name:.80?}, so llama.cpp takes it for Phi-3, and refuses it for lack of `{absent}`");
+            self.refuse(&GGUF_VOCABULARY, NAME, what);
+        }
         let count = tokens.len();
         for list in [TYPES, SCORES] {
             if let Some(len) = keys.numbers(list).map(<[_]>::len).filter(|&len| len < count) {
                 self.refuse(&GGUF_VOCABULARY, list, format_args!("has {len} values for {count} tokens"));
             }
         }
-        for key in [BOS, EOS, EOT, EOM].into_iter().chain(OTHER_IDS) {
+        for key in [BOS, EOS].into_iter().chain(FURTHER_ENDS).chain(OTHER_IDS) {
             self.demand_type(keys, key, &[DType::U32.name()]);
             if let Some(id) = keys.number(key).filter(|&id| id >= count as f64 && id != NO_TOKEN) {
                 let what = format!("is {id}, past the last of {count} tokens, so llama.cpp takes another or none");

@@ -2,7 +2,7 @@
 
 use crate::finding::Rule;
 
-pub static RULES: &[&Rule] = &[&GGUF_KEY, &GGUF_SHAPE, &GGUF_VOCABULARY, &GGUF_TEMPLATE];
+pub static RULES: &[&Rule] = &[&GGUF_KEY, &GGUF_SHAPE, &GGUF_TENSOR, &GGUF_VOCABULARY, &GGUF_TEMPLATE];
 
 pub static GGUF_KEY: Rule = Rule {
     id: "gguf/key",
@@ -18,6 +18,14 @@ pub static GGUF_SHAPE: Rule = Rule {
     protects: "llama.cpp names the tensor, and the fault is most often in the key.",
     usual_cause: "The `config.json` of another model, or layers or tokens that were added after it was written.",
     mend: "Run `repair MODEL --reference CHECKPOINT --write OUT`, or convert the model again.",
+};
+
+pub static GGUF_TENSOR: Rule = Rule {
+    id: "gguf/tensor",
+    fires_when: "A tensor that the architecture needs is absent, or a block has a norm that it has no place for.",
+    protects: "llama.cpp does not load such a file.",
+    usual_cause: "A checkpoint that was converted as another architecture, or that lacked a weight.",
+    mend: "Convert the model again.",
 };
 
 pub static GGUF_VOCABULARY: Rule = Rule {

@@ -78,6 +78,10 @@ fn of_vocabulary(set: &WeightSet, model: Hyperparameters) -> Option<Refusal> {
         .filter(|entry| [TOKEN_TABLE, "output.weight"].contains(&&*entry.name));
     let mut rows = tables.filter_map(|entry| Some((&entry.name, extent_of(entry, Axis::Rows)?)));
     let (name, rows) = rows.find(|&(_, rows)| rows != tokens)?;
+    let table = set.entries().find(|entry| entry.name == TOKEN_TABLE)?;
+    if extent_of(table, Axis::Rows) == Some(tokens) {
+        return Some(refusal(name.clone(), format!("has {rows} rows for {tokens} tokens")));
+    }
     let message = format!("has {tokens} tokens, and `{name}` has {rows} rows");
     Some(refusal(TOKENS.into(), message))
 }

@@ -12,7 +12,14 @@ pub const MERGES: &str = "tokenizer.ggml.merges";
 pub const BOS: &str = "tokenizer.ggml.bos_token_id";
 pub const EOS: &str = "tokenizer.ggml.eos_token_id";
 pub const EOT: &str = "tokenizer.ggml.eot_token_id";
-pub const EOM: &str = "tokenizer.ggml.eom_token_id";
+/// Generation stops at each of these too.
+pub const FURTHER_ENDS: [&str; 5] = [
+    EOT,
+    "tokenizer.ggml.eom_token_id",
+    "tokenizer.ggml.fim_pad_token_id",
+    "tokenizer.ggml.fim_rep_token_id",
+    "tokenizer.ggml.fim_sep_token_id",
+];
 pub const ADD_BOS: &str = "tokenizer.ggml.add_bos_token";
 pub const ADD_EOS: &str = "tokenizer.ggml.add_eos_token";
 pub const ADD_SPACE: &str = "tokenizer.ggml.add_space_prefix";
@@ -181,6 +188,6 @@ impl<'a> Vocabulary<'a> {
 
     pub fn stops_at(&self, id: usize) -> bool {
         let has_end_text = self.tokens.get(id).is_some_and(|text| END_TEXTS.contains(&&**text));
-        has_end_text || [EOS, EOT, EOM].iter().any(|key| self.id(key) == Some(id))
+        has_end_text || FURTHER_ENDS.iter().chain([&EOS]).any(|key| self.id(key) == Some(id))
     }
 }

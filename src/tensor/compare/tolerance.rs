@@ -246,6 +246,8 @@ pub mod llama {
     pub const GROSS: f64 = 1000.0;
     /// From this error of the weights on, a wrong hyperparameter may stay within a block's limit.
     pub const HIDES_POSITIONS: f64 = 0.001;
+    /// Past this error of the weights, no limit tells a damaged block from a sound one.
+    pub const TOO_COARSE: f64 = 0.4;
     /// The relative difference up to which two files state the same number.
     pub const SAME_HYPERPARAMETER: f64 = 1e-3;
 

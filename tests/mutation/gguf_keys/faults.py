@@ -33,6 +33,7 @@ def of_hyperparameters(keys: Keys) -> Iterator[Keys]:
     yield {f"{own}attention.sliding_window_pattern": 1}
     yield {f"{own}attention.scale": 0.01}
     yield {f"{own}final_logit_softcapping": 1.0}
+    yield {f"{own}attn_logit_softcapping": 0.0}
 
 
 def of_tokenizer(keys: Keys) -> Iterator[Keys]:
@@ -51,6 +52,8 @@ def of_tokenizer(keys: Keys) -> Iterator[Keys]:
         ("pre", None),
         ("merges", None),
         ("scores", None),
+        ("eot_token_id", last),
+        ("fim_pad_token_id", last),
     ]
     changes += [("pre", name) for name in PRE_TOKENIZERS]
     changes += [(flag, value) for flag in ("add_bos_token", "add_eos_token") for value in (True, False, None)]
@@ -60,6 +63,8 @@ def of_tokenizer(keys: Keys) -> Iterator[Keys]:
         changes += [("merges", merges[:40]), ("merges", merges[::-1]), ("merges", merges[1:])]
     if scores := keys.get(f"{TOKENIZER}scores"):
         changes += [("scores", [-score for score in scores]), ("scores", [0.0] * len(scores))]
+    if "</s>" not in tokens:
+        yield {"general.name": "phi3-distilled"}
     yield from ({TOKENIZER + name: value} for name, value in changes)
 
 
@@ -68,6 +73,8 @@ def of_template(keys: Keys) -> Iterator[Keys]:
         yield {TEMPLATE: None}
         yield {TEMPLATE: template[: len(template) // 2]}
         yield {TEMPLATE: template + " "}
+        yield {TEMPLATE: template + "{% if tools %}Call one.{% endif %}"}
+        yield {TEMPLATE: template + "{% if enable_thinking %}<think>{% endif %}"}
         yield {TEMPLATE: template.replace("add_generation_prompt", "false")}
         yield {TEMPLATE: template.replace("in messages", "in messages[-1:]")}
 

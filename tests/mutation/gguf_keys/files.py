@@ -12,6 +12,7 @@ import numpy as np
 
 # By key: its value, or as a change None to leave it out.
 Keys = dict[str, Any]
+Tensors = Mapping[str, np.ndarray | None]
 ARCHITECTURE = "general.architecture"
 TYPES = {
     bool: gguf.GGUFValueType.BOOL,
@@ -37,19 +38,20 @@ def read_healthy(file: Path) -> tuple[Keys, dict[str, np.ndarray]]:
     return keys_of(reader), {tensor.name: tensor.data for tensor in reader.tensors}
 
 
-def rewrite(source: Path, target: Path, changes: Keys, weights: Mapping[str, np.ndarray] | None = None) -> Path:
+def rewrite(source: Path, target: Path, changes: Keys, weights: Tensors | None = None) -> Path:
     keys, tensors = read_healthy(source)
     keys = keys | changes
     return write(target, keys.pop(ARCHITECTURE), keys, {**tensors, **(weights or {})})
 
 
-def write(target: Path, architecture: str, keys: Keys, tensors: Mapping[str, np.ndarray]) -> Path:
+def write(target: Path, architecture: str, keys: Keys, tensors: Tensors) -> Path:
     writer = gguf.GGUFWriter(target, architecture)
     for key, value in keys.items():
         if value is not None:
             writer.add_key_value(key, value, TYPES[type(value)])
     for name, values in tensors.items():
-        writer.add_tensor(name, values)
+        if values is not None:
+            writer.add_tensor(name, values)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -25,6 +25,7 @@ CONVERSATION = [
     {"role": "assistant", "content": "Here."},
     {"role": "user", "content": "Why?"},
 ]
+VARIABLES = {"add_generation_prompt": True, "enable_thinking": True, "tools": [{"name": "add"}], "eos_token": "</s>"}
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,10 @@ class Behaviour:
         return decibels(sound.logits, self.logits) < CHANGED_BELOW_DB
 
     def has_other_text(self, sound: Behaviour) -> bool:
-        has_lost_an_end = not sound.ends <= self.ends
-        return has_lost_an_end or (self.tokens, self.pieces, self.chat) != (sound.tokens, sound.pieces, sound.chat)
+        # One more special token that ends a text does no harm.
+        stops_at_text = any(self.pieces.split(",")[int(id)] for id in self.ends - sound.ends)
+        has_other_ends = stops_at_text or not sound.ends <= self.ends
+        return has_other_ends or (self.tokens, self.pieces, self.chat) != (sound.tokens, sound.pieces, sound.chat)
 
     def differs_from(self, sound: Behaviour) -> bool:
         return self.has_other_logits(sound) or self.has_other_text(sound)
@@ -52,9 +55,7 @@ def rendered(file: Path) -> str | None:
         return None
     environment = jinja2.Environment(trim_blocks=True, lstrip_blocks=True)
     try:
-        return environment.from_string(template).render(
-            messages=CONVERSATION, add_generation_prompt=True, bos_token="", eos_token="</s>"
-        )
+        return environment.from_string(template).render(messages=CONVERSATION, **VARIABLES)
     except jinja2.TemplateError:
         return None
 

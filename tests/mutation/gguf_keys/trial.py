@@ -45,6 +45,12 @@ def planted(whole: Case, file: Path, seed: int) -> Iterator[tuple[str, Case]]:
         name = ", ".join(f"{key} = {value!r:.60} ({len(repr(value))})" for key, value in changes.items())
         yield name, replace(whole, file=rewrite(source, file, changes), changes=changes)
 
+    if "rope_freqs.weight" in tensors:
+        rewrite(source, file, {}, {"rope_freqs.weight": np.ones_like(tensors["rope_freqs.weight"])})
+        yield "a table of rope without its scaling", replace(whole, file=file)
+    for name in ("output_norm.weight", "blk.1.ffn_norm.weight", "blk.0.attn_output.weight"):
+        yield f"no {name}", replace(whole, file=rewrite(source, file, {}, {name: None}))
+
     matrices = [name for name, values in tensors.items() if name.startswith("blk.") and values.ndim > 1]
     for name in random.Random(f"{seed} {whole.healthy.name}").sample(matrices, DAMAGED_WEIGHTS):
         values = tensors[name]

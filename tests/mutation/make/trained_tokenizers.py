@@ -75,11 +75,10 @@ def of_sentencepiece(is_gemma: bool, scratch: Path) -> transformers.PreTrainedTo
         normalization_rule_name="identity",
         remove_extra_whitespaces=False,
         add_dummy_prefix=not is_gemma,
-        **(gemma | {"user_defined_symbols": ["<mask>", *turns]} if is_gemma else {}),
+        **(gemma | {"user_defined_symbols": turns} if is_gemma else {}),
     )
     file = str(scratch / "tokenizer.model")
     if is_gemma:
-        special = ["<mask>", *turns]
-        return transformers.GemmaTokenizerFast(file, additional_special_tokens=special, chat_template=template(*turns))
+        return transformers.GemmaTokenizerFast(file, additional_special_tokens=turns, chat_template=template(*turns))
     chat = template("[INST] ", "{{ eos_token }}")
     return transformers.LlamaTokenizerFast(file, legacy=False, add_prefix_space=True, chat_template=chat)

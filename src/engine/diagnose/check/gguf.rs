@@ -2,7 +2,7 @@
 
 use super::ContentCheck;
 use crate::{
-    engine::diagnose::conversations::{CONVERSATIONS, render},
+    engine::diagnose::conversations::CONVERSATIONS,
     finding::{Finding, accepted},
     format::{
         text::ChatTemplate,
@@ -31,9 +31,7 @@ pub fn check(set: &WeightSet, check: &mut ContentCheck) {
 fn unrenderable(keys: &Keys) -> Option<Finding> {
     let template = ChatTemplate::with_ends(keys.text(TEMPLATE)?, TEMPLATE, "<s>", "</s>");
     // The first that renders ends the search.
-    let errors = CONVERSATIONS
-        .iter()
-        .map(|(_, conversation)| render(&template, conversation).err());
+    let errors = CONVERSATIONS.iter().map(|conversation| conversation.render(&template).err());
     let first = errors.collect::<Option<Vec<_>>>()?.swap_remove(0);
     Some(Finding::error(&GGUF_TEMPLATE, format!("`{TEMPLATE}` does not render: {first}")).about(TEMPLATE))
 }

@@ -38,6 +38,10 @@ impl Cost {
             Ok(stages) => cost.stages = stages,
             Err(why) => cost.unchecked.push(Unchecked::new("the blocks", why.to_string())),
         }
+        if let Some(coarse) = cost.stages.iter().find(|gap| gap.is_too_coarse()) {
+            let why = format!("a sound block of {} may be as far off as a damaged one", coarse.precision.name);
+            cost.unchecked.push(Unchecked::new("the blocks", why));
+        }
         cost.findings.extend(cost.culprit().map(finding));
         cost
     }
@@ -101,6 +105,7 @@ impl Cost {
         let worst = self
             .stages
             .iter()
+            .filter(|gap| !gap.is_too_coarse())
             .max_by(|a, b| (a.error / a.limit()).total_cmp(&(b.error / b.limit())));
         Some(match worst {
             Some(worst) => format!(
@@ -139,10 +144,6 @@ fn finding(gap: &StageGap) -> Finding {
         "is not finite on one side or both".into()
     };
     let message = format!("{} is the first to differ: on the same input, what it computes {how_far}", gap.stage);
-    let help = if gap.spares_first_token() {
-        "it is right at the first token, so look at the rope keys, and at `attn_q` and `attn_k`"
-    } else {
-        "`trace CHECKPOINT MODEL` holds its weights against their source"
-    };
+    let help = "`trace CHECKPOINT MODEL` holds its weights and the keys against their source";
     Finding::error(&DIFF_PARTS, message).help(help.to_owned())
 }

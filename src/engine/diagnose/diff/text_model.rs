@@ -1,5 +1,9 @@
 //! One side of a comparison of text models.
 
+use std::slice;
+
+use serde_json::Value;
+
 use super::operators::Contender;
 use crate::engine::{
     debugger::{Debugger, Goal, Stride, Unfinished},
@@ -39,6 +43,16 @@ impl TextModel<'_> {
         };
         self.debugger.start(request)?;
         Ok(self.debugger.now.run.value(input).and_then(|own| own.integers()))
+    }
+
+    /// Those of the run that was started last.
+    pub fn end_tokens(&self) -> Vec<i64> {
+        let settings = self.debugger.now.run.setup.settings.iter().flat_map(|group| &group.list);
+        let values = settings
+            .filter(|setting| setting.key == "eos_token_id")
+            .map(|setting| &setting.value);
+        let ids = values.flat_map(|ids| ids.as_array().map_or(slice::from_ref(ids), Vec::as_slice));
+        ids.filter_map(Value::as_i64).collect()
     }
 
     pub fn is_foreign(&self) -> bool {

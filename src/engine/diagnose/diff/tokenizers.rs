@@ -1,6 +1,6 @@
 //! Whether two models mean the same by their tokens.
 
-use super::rules::DIFF_TOKENIZER;
+use super::{rules::DIFF_TOKENIZER, text_model::TextModel};
 use crate::{engine::pipeline::TokenGenerator, finding::Finding, tensor::counted};
 
 /// Of each side, from where they part.
@@ -40,5 +40,22 @@ pub fn of_spellings(ids: &[i64], [a, b]: [&dyn TokenGenerator; 2]) -> Option<Fin
         let [of_a, of_b] = [a.piece(id), b.piece(id)];
         let differs = is_plain(&of_a) && is_plain(&of_b) && of_a.trim() != of_b.trim();
         differs.then(|| Finding::error(&DIFF_TOKENIZER, format!("the token {id} is {of_a:?} to A, and {of_b:?} to B")))
+    })
+}
+
+/// A token at which only one of them stops. A run need not reach it.
+///
+/// Beside an export, a GGUF may stop at other special tokens too, or at fewer, as long as the two share one.
+pub fn of_ends(a: &TextModel, b: &TextModel) -> Option<Finding> {
+    let [of_a, of_b] = [a, b].map(TextModel::end_tokens);
+    let must_be_equal = a.is_foreign() && b.is_foreign() || !of_a.iter().any(|id| of_b.contains(id));
+    let sides = [(a, &of_a, &of_b, "A", "B"), (b, &of_b, &of_a, "B", "A")];
+    sides.into_iter().find_map(|(model, own, others, name, other_name)| {
+        let is_text = |id: i64| !model.generator.text(&[id]).is_empty();
+        let id = *own
+            .iter()
+            .find(|&&id| !others.contains(&id) && (must_be_equal || is_text(id)))?;
+        let message = format!("{name} stops at {:?} ({id}), and {other_name} does not", model.generator.piece(id));
+        Some(Finding::error(&DIFF_TOKENIZER, message))
     })
 }

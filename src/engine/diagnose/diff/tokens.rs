@@ -108,6 +108,7 @@ impl TokenDiff {
             diff.compare_text(&of_a, a.generator, b, requests, options)?;
         }
         if a.is_foreign() || b.is_foreign() {
+            diff.fail_on_tokens(tokenizers::of_ends(a, b));
             diff.weigh(Some(a), b, options)?;
             return Ok(diff);
         }
@@ -132,6 +133,10 @@ impl TokenDiff {
         let request = b.request.clone();
         if request.get(&PROMPT).is_some() {
             diff.compare_prompts(of_a, speller, b, &request)?;
+            if diff.has_other_tokens {
+                diff.notes
+                    .push("a record holds only tokens, so another --prompt than its own has this effect too".into());
+            }
         } else {
             let why = "a record holds only tokens; give its --prompt again";
             diff.checks.unchecked.push(Unchecked::new("how B reads the prompt", why));
@@ -174,6 +179,13 @@ impl TokenDiff {
         if of_b.len() < of_a.len() {
             let message = format!("B ends at token {}, which is an end token only for it", of_b.len());
             self.fail(Finding::error(&DIFF_PARTS, message));
+        }
+        let has_nan = |text: &Generated, index| text.logits(index).stats().nans > 0;
+        if let Some(index) =
+            (0..of_a.len().min(of_b.len())).find(|&index| has_nan(of_a, index) && has_nan(&of_b, index))
+        {
+            let message = format!("the logits of both have NaN at new token {index}, so they cannot be compared");
+            self.fail(Finding::error(&DIFF_PARTS, message).help("`run --break nonfinite` finds the cause".to_owned()));
         }
         let token = |index| ComparedToken::at(index, [of_a, &of_b], a, options.tolerance);
         let compared = ComparedPrompt {

@@ -2,7 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Gguf, decoder, error::GgufError, flags, makeup, plan::SETUP_INVOCATIONS};
+use super::{
+    Gguf, decoder,
+    error::GgufError,
+    flags, makeup,
+    plan::{FIRST_PASS, INPUT_IDS, PAST, SETUP_INVOCATIONS},
+};
 use crate::{
     engine::{
         pipeline::{
@@ -33,15 +38,19 @@ impl ForeignDecoder for Gguf {
     }
 
     fn pass_of(&self, request: &Request, invocation: &Invocation) -> Option<Result<Pass, Finding>> {
-        self.program
+        let invoke = self
+            .program
             .plan
             .invoke_at(invocation.op)
             .filter(|invoke| &*invoke.name == DECODER)?;
-        let [fresh, past, first_pass] = &invocation.inputs[..] else {
-            return None;
+        let at = |port: &str| {
+            invocation
+                .inputs
+                .get(invoke.inputs.iter().position(|(name, _)| &**name == port)?)
         };
+        let ports = [at(INPUT_IDS)?, at(PAST)?, at(FIRST_PASS)?];
         let title = in_iteration(DECODER, invocation.iteration);
-        Some(self.pass(request, title, [fresh, past, first_pass]).map_err(Finding::from))
+        Some(self.pass(request, title, ports).map_err(Finding::from))
     }
 
     fn pass_over(&self, request: &Request, tokens: &[i64]) -> Result<Pass, Finding> {

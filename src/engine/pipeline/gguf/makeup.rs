@@ -47,8 +47,9 @@ fn hyperparameters(weights: &WeightSet) -> BTreeMap<String, Stated> {
         .zip(heads)
         .and_then(|(all, heads)| all.checked_div(heads));
     let head_size = count(weights, "attention.key_length").or(usual_head_size);
+    let has_rope = weights.entries().all(|entry| entry.name != "position_embd.weight");
     let defaults = [
-        (ROPE_BASE, Some(10_000)),
+        (ROPE_BASE, has_rope.then_some(10_000)),
         ("rope.scaling.factor", Some(1)),
         ("rope.dimension_count", head_size),
         ("attention.key_length", usual_head_size),

@@ -22,8 +22,13 @@ pub fn tokenize(llama: &Llama, vocabulary: &Vocabulary, request: &Request) -> Re
         return Ok(llama.tokenize(prompt, true)?);
     };
     let text = chat::render(&Chat { template: template(vocabulary)?, messages }).map_err(GgufError::Template)?;
-    // A template writes the special tokens itself.
-    Ok(llama.tokenize(&text, false)?)
+    let mut tokens = llama.tokenize(&text, false)?;
+    // As in llama.cpp's own tools, a file that asks for a first token gets it once, whether or not the template writes it.
+    let adds_bos = llama.tokenize("", true)?.first() == Some(&vocabulary.bos);
+    if adds_bos && tokens.first() != Some(&vocabulary.bos) {
+        tokens.insert(0, vocabulary.bos);
+    }
+    Ok(tokens)
 }
 
 /// llama.cpp gives a template these two tokens, and an empty text for one that the file lacks.

@@ -68,16 +68,16 @@ impl StageGap {
     }
 
     fn excess(&self) -> f64 {
-        self.error / self.limit()
+        if self.is_too_coarse() {
+            0.0
+        } else {
+            self.error / self.limit()
+        }
     }
 
-    /// Whether only the tokens that attend to others go wrong.
-    pub fn spares_first_token(&self) -> bool {
-        let is_block = self.stage.block().is_some();
-        is_block
-            && self
-                .first_token_error
-                .is_some_and(|first| first <= self.limit().min(self.error / 10.0))
+    /// Whether a sound block of its type may be as far off as one that does nothing.
+    pub fn is_too_coarse(&self) -> bool {
+        self.precision.error > llama::TOO_COARSE && self.error.is_finite()
     }
 }
 

@@ -142,7 +142,7 @@ fn is_draft_layer(checkpoint: &Checkpoint, name: &Name) -> bool {
 
 /// llama.cpp has no other way to scale RoPE in these manners, so a model without its table runs wrong.
 fn rope_tables(checkpoint: &WeightSet) -> &'static [&'static str] {
-    let settings = ["rope_parameters", "rope_scaling"].map(|key| checkpoint.setting(key));
+    let settings = ["rope_scaling", "rope_parameters"].map(|key| checkpoint.setting(key));
     let Some(rope) = settings.into_iter().flatten().find(|rope| rope.is_object()) else {
         return &[];
     };

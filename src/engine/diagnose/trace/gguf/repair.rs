@@ -89,7 +89,7 @@ impl<'a> KeyRepair<'a> {
             self.findings.extend(refusals.iter().map(Refusal::finding));
         }
         if !accepted(&self.findings) {
-            self.refuse("the checkpoint does not say what some of them should be");
+            self.refuse("for some of them we know no value that fits both the checkpoint and llama.cpp");
         }
     }
 

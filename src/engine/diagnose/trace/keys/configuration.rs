@@ -38,6 +38,7 @@ pub struct Scaling<'a> {
     pub original_context: Option<f64>,
     /// Whether it has settings for which llama.cpp's keys differ from build to build.
     pub is_tuned: bool,
+    pub table: &'a Value,
 }
 
 impl<'a> Configuration<'a> {
@@ -97,9 +98,7 @@ impl<'a> Configuration<'a> {
             (key::ROPE_BASE, _) | (key::ROPE_BASE_IN_WINDOW, "gemma3") => 10_000.0,
             (key::ROPE_BASE_IN_WINDOW, _) => self.effective(key::ROPE_BASE)?,
             (key::ROPE_WIDTH, _) => {
-                let inner = self
-                    .rope_table("full_attention")
-                    .and_then(|rope| rope["partial_rotary_factor"].as_f64());
+                let inner = self.rope_number("full_attention", "partial_rotary_factor");
                 let share = inner.or(self.number("partial_rotary_factor")).unwrap_or(1.0);
                 (self.effective(key::KEY_LENGTH)? * share).floor()
             }
@@ -113,22 +112,25 @@ impl<'a> Configuration<'a> {
         })
     }
 
-    /// Version 5 has one table, or one for each kind of layer. Version 4 has `rope_scaling`, without the base.
-    fn rope_table(self, layers: &str) -> Option<&'a Value> {
-        let tables = ["rope_parameters", "rope_scaling"]
+    /// Version 5 has one table, or one for each kind of layer. Version 4 has `rope_scaling`, which both put first.
+    fn rope_tables(self, layers: &str) -> impl Iterator<Item = &'a Value> {
+        let tables = ["rope_scaling", "rope_parameters"]
             .into_iter()
-            .filter_map(|name| self.get(name));
-        let table = tables.into_iter().find(|table| table.is_object())?;
-        table.get(layers).or((layers == "full_attention").then_some(table))
+            .filter_map(move |name| self.get(name));
+        let of_layers = move |table: &'a Value| table.get(layers).or((layers == "full_attention").then_some(table));
+        tables.filter(|table| table.is_object()).filter_map(of_layers)
+    }
+
+    fn rope_number(self, layers: &str, name: &str) -> Option<f64> {
+        self.rope_tables(layers).find_map(|table| table[name].as_f64())
     }
 
     fn rope_base(self, layers: &str, older_name: &str) -> Option<f64> {
-        let inner = self.rope_table(layers).and_then(|table| table["rope_theta"].as_f64());
-        inner.or(self.number(older_name))
+        self.rope_number(layers, "rope_theta").or(self.number(older_name))
     }
 
     pub fn scaling(self) -> Scaling<'a> {
-        let table = self.rope_table("full_attention").unwrap_or(&Value::Null);
+        let table = self.rope_tables("full_attention").next().unwrap_or(&Value::Null);
         let original = "original_max_position_embeddings";
         let tunings = ["attention_factor", "beta_fast", "beta_slow", "mscale", "mscale_all_dim"];
         Scaling {
@@ -136,6 +138,7 @@ impl<'a> Configuration<'a> {
             factor: table["factor"].as_f64(),
             original_context: table[original].as_f64().or(self.number(original)),
             is_tuned: tunings.iter().any(|name| !table[name].is_null()),
+            table,
         }
     }
 

@@ -3,14 +3,14 @@
 use super::{JudgedKey, Source, source::End};
 use crate::{
     engine::diagnose::{
-        conversations::{ANSWER, CONVERSATIONS, render},
+        conversations::{ANSWER, TWO_QUESTIONS},
         trace::rules::TRACE_TOKENIZER,
     },
     finding::listed,
     format::weights::KeyValue,
     graph::gguf::{
         Vocabulary,
-        vocabulary::{ADD_BOS, ADD_EOS, BOS, EOM, EOS, EOT, Kind, PRE, TEMPLATE, TokenType},
+        vocabulary::{ADD_BOS, ADD_EOS, BOS, EOS, EOT, FURTHER_ENDS, Kind, PRE, TEMPLATE},
     },
 };
 
@@ -21,7 +21,7 @@ pub fn judge(vocabulary: Vocabulary, source: &Source) -> Vec<JudgedKey> {
     ];
     judged.extend(first_token(vocabulary, source));
     judged.push(last_token(vocabulary, source));
-    judged.extend([EOT, EOM].into_iter().filter_map(|key| stray_end(key, vocabulary, source)));
+    judged.extend(FURTHER_ENDS.into_iter().filter_map(|key| stray_end(key, vocabulary, source)));
     judged
 }
 
@@ -37,7 +37,8 @@ fn named(source: &Source, id: Option<usize>) -> String {
 fn adding(key: &str, stored: Option<bool>, vocabulary: Vocabulary, source: &Source, end: End) -> JudgedKey {
     let Some((stored, added)) = stored.zip(source.added_at(end)) else {
         let row = JudgedKey::new(&TRACE_TOKENIZER, key, stored.map_or("absent".into(), |adds| adds.to_string()), "");
-        return row.unchecked("either the checkpoint does not say, or we do not know llama.cpp's default");
+        return row
+            .unchecked("the checkpoint's files do not say or do not agree, or we do not know llama.cpp's default");
     };
     let right = added.is_some();
     let row = JudgedKey::new(&TRACE_TOKENIZER, key, stored, right).repaired_by(key, KeyValue::flag(right));
@@ -79,7 +80,7 @@ fn first_token(vocabulary: Vocabulary, source: &Source) -> Option<JudgedKey> {
 
 /// Of these tokens, the one that the checkpoint's template puts after an answer.
 fn end_of_turn(source: &Source, ends: &[usize]) -> Option<usize> {
-    let rendered = render(source.template.as_ref()?, CONVERSATIONS[1].1).ok()?;
+    let rendered = TWO_QUESTIONS.render(source.template.as_ref()?).ok()?;
     let after = rendered.split_once(ANSWER)?.1.trim_start();
     ends.iter()
         .copied()
@@ -94,10 +95,6 @@ fn all_ends(source: &Source) -> Vec<usize> {
         }
     }
     ends
-}
-
-fn is_ordinary(source: &Source, id: usize) -> bool {
-    matches!(source.tokens.get(id), Some(Some(token)) if token.token_type == TokenType::Normal)
 }
 
 /// A file has room for few end tokens, so it need not stop at each of several. It must stop at the one that ends a turn.
@@ -132,7 +129,7 @@ fn last_token(vocabulary: Vocabulary, source: &Source) -> JudgedKey {
     let row = row.repaired_by(EOS, right);
     let is_written = vocabulary.adds_eos() || template_names(vocabulary, "eos_token");
     match stored {
-        Some(id) if !is_an_end && is_ordinary(source, id) => {
+        Some(id) if !is_an_end && source.is_ordinary(id) => {
             row.differs(format!("is {own}, so generation stops at that text"))
         }
         _ if is_written && stored != Some(first) && source.named_id("eos_token").is_some() => {
@@ -146,7 +143,7 @@ fn last_token(vocabulary: Vocabulary, source: &Source) -> JudgedKey {
 fn stray_end(key: &str, vocabulary: Vocabulary, source: &Source) -> Option<JudgedKey> {
     let id = vocabulary
         .id(key)
-        .filter(|&id| is_ordinary(source, id) && !all_ends(source).contains(&id))?;
+        .filter(|&id| source.is_ordinary(id) && !all_ends(source).contains(&id))?;
     let own = named(source, Some(id));
     let is_text = !source.text_of(id)?.contains(['<', '[']);
     let row = JudgedKey::new(&TRACE_TOKENIZER, key, &own, "none").repaired_by(key, None);

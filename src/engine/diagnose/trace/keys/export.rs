@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{
-    JudgedKey, Reference, Source,
+    JudgedKey, Reference, Source, Standing,
     configuration::{Configuration, SPELLINGS},
     hyperparameters::are_close,
     template, unreadable,
@@ -13,7 +13,7 @@ use crate::{
     engine::diagnose::trace::rules::{TRACE_METADATA, TRACE_TEMPLATE, TRACE_TOKENIZER},
     finding::listed,
     format::{
-        text::{CONFIG, GENAI_CONFIG, GENERATION_CONFIG},
+        text::{CONFIG, GENAI_CONFIG, GENERATION_CONFIG, TOKENIZER_CONFIG},
         tokenizer::Tokenizer,
     },
     graph::gguf::key,
@@ -40,6 +40,8 @@ pub fn judge_export(checkpoint: &Path, folder: &Path) -> Vec<JudgedKey> {
     judged.extend(end_tokens(&export, &source));
     if export.file.is_some() {
         judged.push(tokenizer(&export, &source));
+        judged.extend(truncation(&export, &source));
+        judged.extend(named_tokens(&export, &source));
         judged.extend(chat_template(&export, &source));
     }
     judged
@@ -85,8 +87,34 @@ fn end_tokens(export: &Source, source: &Source) -> Option<JudgedKey> {
         Some(id) => {
             row.differs(format!("lacks {id} in {file}, so generation does not stop where the checkpoint's does"))
         }
-        None => row,
+        None => match stored.iter().find(|&&id| !right.contains(&id) && source.is_ordinary(id)) {
+            Some(&id) => {
+                let text = source.text_of(id).unwrap_or_default();
+                row.differs(format!("has {id} in {file}, so generation stops at the ordinary text {text:.40?}"))
+            }
+            None => row,
+        },
     })
+}
+
+/// A template writes these, and so does transformers' tokenizer.
+fn named_tokens(export: &Source, source: &Source) -> Vec<JudgedKey> {
+    let compare = |name| {
+        let (stored, right) = export.named_id(name).zip(source.named_id(name))?;
+        let row = JudgedKey::new(&TRACE_TOKENIZER, name, stored, right);
+        let why = format!("is token {stored} in {TOKENIZER_CONFIG}, and the checkpoint has {right}");
+        (stored != right).then(|| row.differs(why))
+    };
+    ["bos_token", "eos_token"].into_iter().filter_map(compare).collect()
+}
+
+/// transformers sets this anew at each call, and a program that reads the file by itself does not.
+fn truncation(export: &Source, source: &Source) -> Option<JudgedKey> {
+    let [stored, right] = [export, source].map(|side| side.file.as_ref()?.truncation["max_length"].as_u64());
+    let length = stored.filter(|&length| right.is_none_or(|right| length < right))?;
+    let row = JudgedKey::new(&TRACE_TOKENIZER, "truncation", length, right.map_or("none".into(), |n| n.to_string()));
+    let why = format!("in {TOKENIZER} cuts a text at {length} tokens, and the checkpoint's does not");
+    Some(row.with(Standing::Doubtful, why))
 }
 
 fn tokenizer(export: &Source, source: &Source) -> JudgedKey {
@@ -99,8 +127,8 @@ fn tokenizer(export: &Source, source: &Source) -> JudgedKey {
         let [own, of_source] = [export, source].map(|side| side.text_of(id).unwrap_or_default());
         return row.differs(format!("has {own:.80?} as token {id}, and the checkpoint has {of_source:.80?}"));
     }
-    let has_same_steps = (&stored.normalizer, &stored.pre_tokenizer, &stored.post_processor)
-        == (&right.normalizer, &right.pre_tokenizer, &right.post_processor);
+    let has_same_steps = (&stored.normalizer, &stored.pre_tokenizer, &stored.post_processor, &stored.decoder)
+        == (&right.normalizer, &right.pre_tokenizer, &right.post_processor, &right.decoder);
     let has_same_merges =
         (&stored.model.merges, stored.model.ignore_merges) == (&right.model.merges, right.model.ignore_merges);
     if has_same_steps && has_same_merges && stored.added_tokens == right.added_tokens {
@@ -116,9 +144,18 @@ fn tokenizer(export: &Source, source: &Source) -> JudgedKey {
         ids.into_iter().filter_map(|id| tokenizer.token_of(id)).collect()
     };
     let of_vocabulary = (0..source.tokens.len()).map(|id| of_source.decode(&[id as i64], false));
-    let texts = PROBES.map(String::from).into_iter().chain(of_vocabulary);
-    match Witness::find(texts, |text| tokens_of(&own, text), |text| tokens_of(&of_source, text)) {
-        Some(witness) => row.differs(format!("splits a text otherwise: {witness}")),
+    let around_added = right.added_tokens.iter().map(|token| format!("a {0} b{0}c", token.content));
+    let probes = Vec::from_iter(PROBES.map(String::from).into_iter().chain(around_added));
+    let texts = probes.iter().cloned().chain(of_vocabulary);
+    if let Some(witness) = Witness::find(texts, |text| tokens_of(&own, text), |text| tokens_of(&of_source, text)) {
+        return row.differs(format!("splits a text otherwise: {witness}"));
+    }
+    let written = |tokenizer: &Tokenizer, text: &str| {
+        let ids = Vec::from_iter(of_source.encode(text).unwrap_or_default().into_iter().map(i64::from));
+        vec![tokenizer.decode(&ids, true)]
+    };
+    match Witness::find(probes, |text| written(&own, text), |text| written(&of_source, text)) {
+        Some(witness) => row.differs(format!("writes tokens back otherwise: {witness}")),
         None => row,
     }
 }
@@ -127,7 +164,11 @@ fn chat_template(export: &Source, source: &Source) -> Option<JudgedKey> {
     let file = export.template.as_ref().map_or("chat_template", |template| &template.file);
     let row = JudgedKey::new(&TRACE_TEMPLATE, file, "", "");
     match &source.template {
-        Some(right) => Some(template::compare(row, export.template.as_ref(), right, "")),
+        Some(right) => {
+            // A wrong first or last token is reported by its own name, so both get the checkpoint's.
+            let stored = export.template.as_ref().map(|stored| right.reworded(&stored.source));
+            Some(template::compare(row, stored.as_ref(), right, ""))
+        }
         None => export
             .template
             .as_ref()

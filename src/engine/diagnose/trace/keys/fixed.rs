@@ -4,12 +4,23 @@ use serde_json::Value;
 
 use super::{JudgedKey, Standing, configuration::Configuration};
 use crate::{
-    engine::diagnose::trace::rules::TRACE_METADATA,
+    engine::diagnose::trace::rules::{TRACE_METADATA, TRACE_TOKENIZER},
+    format::text::vocabulary::TokenizerFile,
     graph::gguf::{Hyperparameters, key},
 };
 
 /// The numbers of blocks by which llama.cpp knows Gemma 2's and Gemma 3's 27B, which scale their queries otherwise.
 const GEMMA_27B: [(&str, f64); 2] = [("gemma2", 46.0), ("gemma3", 62.0)];
+
+const CHANGING_NORMALIZERS: [&str; 7] = [
+    "Lowercase",
+    "NFD",
+    "NFKC",
+    "NFKD",
+    "Strip",
+    "StripAccents",
+    "BertNormalizer",
+];
 
 /// No key can put these right, and no conversion, so each is a warning.
 pub fn departures(model: Hyperparameters, config: Configuration) -> Vec<JudgedKey> {
@@ -23,6 +34,14 @@ pub fn departures(model: Hyperparameters, config: Configuration) -> Vec<JudgedKe
     settings(model).into_iter().filter_map(departure).collect()
 }
 
+/// llama.cpp has none. NFC is let pass, since it leaves a text alone that was typed in the usual way.
+pub fn normalizer(file: &TokenizerFile) -> Option<JudgedKey> {
+    let is_used = |kind: &&str| !TokenizerFile::steps(&file.normalizer, kind).is_empty();
+    let kind = CHANGING_NORMALIZERS.into_iter().find(is_used)?;
+    let why = format!("has {kind} in the checkpoint; a GGUF has no key for it, and llama.cpp takes a text as it is");
+    Some(JudgedKey::new(&TRACE_TOKENIZER, "normalizer", "none", kind).with(Standing::Doubtful, why))
+}
+
 /// By their names in `config.json`.
 fn settings(model: Hyperparameters) -> Vec<(&'static str, Value)> {
     let silu = ("hidden_act", Value::from("silu"));
@@ -31,6 +50,10 @@ fn settings(model: Hyperparameters) -> Vec<(&'static str, Value)> {
         "qwen2moe" => vec![silu, ("norm_topk_prob", false.into())],
         "qwen3moe" => vec![silu, ("norm_topk_prob", true.into())],
         "gemma2" | "gemma3" => Vec::from_iter(query_scalar(model).map(|scalar| ("query_pre_attn_scalar", scalar))),
+        "gpt2" => vec![
+            ("scale_attn_weights", true.into()),
+            ("scale_attn_by_inverse_layer_idx", false.into()),
+        ],
         _ => Vec::new(),
     }
 }

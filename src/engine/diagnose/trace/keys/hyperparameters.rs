@@ -3,11 +3,11 @@
 use super::{
     JudgedKey, Source, Standing,
     configuration::{Configuration, layers_with_window},
-    fixed, shown,
+    fixed, rope_tables, shown,
 };
 use crate::{
     engine::diagnose::trace::rules::TRACE_METADATA,
-    format::weights::{KeyValue, Keys},
+    format::weights::{KeyValue, Keys, WeightSet},
     graph::gguf::{ARCHITECTURE, Architecture, Hyperparameters, key},
 };
 
@@ -15,6 +15,8 @@ use crate::{
 const FLOAT_TOLERANCE: f64 = 1e-5;
 /// No model has more, and a damaged file may claim any number.
 const MOST_BLOCKS: f64 = 4096.0;
+const ABSENT: &str = "absent";
+const IDLE_CAP: f64 = 1e6;
 const LACKED: &str = "the checkpoint's configuration does not have it";
 
 struct Judge<'a> {
@@ -23,7 +25,7 @@ struct Judge<'a> {
     judged: Vec<JudgedKey>,
 }
 
-pub fn judge(keys: &Keys, source: &Source) -> Vec<JudgedKey> {
+pub fn judge(set: &WeightSet, keys: &Keys, source: &Source) -> Vec<JudgedKey> {
     let config = Configuration(&source.text.config);
     let name = keys.text(ARCHITECTURE).unwrap_or_default();
     let whole = JudgedKey::new(&TRACE_METADATA, "the hyperparameters", name, config.model_type());
@@ -47,6 +49,9 @@ pub fn judge(keys: &Keys, source: &Source) -> Vec<JudgedKey> {
     if model.architecture.has_rope {
         judge.rope();
     }
+    // What neither side states is nothing to compare.
+    judge.judged.retain(|row| row.source != ABSENT || keys.get(&row.key).is_some());
+    judge.judged.extend(rope_tables::judge(set, config));
     judge.judged.extend(fixed::departures(model, config));
     judge.unknown_keys();
     judge.judged
@@ -75,7 +80,7 @@ impl Judge<'_> {
             _ => shown(self.model.keys, &name),
         };
         let Some(source) = source else {
-            return JudgedKey::new(&TRACE_METADATA, &name, stored, "absent").unchecked(LACKED);
+            return JudgedKey::new(&TRACE_METADATA, &name, stored, ABSENT).unchecked(LACKED);
         };
         let row = JudgedKey::new(&TRACE_METADATA, &name, &stored, as_key(source)).repaired_by(&name, as_key(source));
         if effective.is_some_and(|effective| are_close(effective, source)) {
@@ -143,11 +148,26 @@ impl Judge<'_> {
             (key::ATTENTION_CAP, architecture.attention_cap),
             (key::FINAL_CAP, architecture.final_cap),
         ] {
-            if default.is_some() {
-                self.float(key);
+            match default {
+                Some(default) if default > 0.0 && self.config.effective(key) == Some(0.0) => self.idle_cap(key),
+                Some(_) => self.float(key),
+                None => {}
             }
         }
         self.window();
+    }
+
+    /// The checkpoint has no cap, and llama.cpp always applies one. It must be so high that it changes nothing.
+    fn idle_cap(&mut self, key: &str) {
+        let mut row = self.compare(key, Some(IDLE_CAP), KeyValue::float);
+        row.source = "no cap".into();
+        let why = format!("is {}, and the checkpoint has no cap", row.stored);
+        self.judged
+            .push(if self.model.effective(key).is_some_and(|cap| cap >= IDLE_CAP / 10.0) {
+                row.agreeing()
+            } else {
+                row.differs(why)
+            });
     }
 
     fn window(&mut self) {
@@ -166,11 +186,7 @@ impl Judge<'_> {
             return;
         }
         let is_same = source.is_some() && in_force(source) == in_force(self.model.effective(key::WINDOW));
-        self.judged.push(if is_same {
-            JudgedKey { standing: Standing::Agrees, reason: None, ..row }
-        } else {
-            row
-        });
+        self.judged.push(if is_same { row.agreeing() } else { row });
         if in_force(source).is_some() {
             self.window_pattern();
         }
@@ -211,7 +227,12 @@ impl Judge<'_> {
         if has_width || self.config.effective(key::ROPE_WIDTH) != self.config.effective(key::KEY_LENGTH) {
             self.count(key::ROPE_WIDTH);
         }
-        let has_own_base = self.model.architecture.window.is_some_and(|window| window.rope_base.is_some());
+        let is_stated = self.model.keys.get(&self.model.full_name(key::ROPE_BASE_IN_WINDOW)).is_some();
+        let has_own_base = self
+            .model
+            .architecture
+            .window
+            .is_some_and(|window| is_stated || window.rope_base.is_some());
         if has_own_base && self.model.effective(key::WINDOW) != Some(0.0) {
             self.float(key::ROPE_BASE_IN_WINDOW);
         }
@@ -287,6 +308,10 @@ impl Judge<'_> {
             (true, false) => &kind_key,
             (false, false) => &factor_key,
         };
-        row.differs(format!("and `{other}` give {}, and the checkpoint has {}", text(stored), text(source)))
+        let right = match self.config.scaling().kind {
+            kind @ ("llama3" | "longrope") => format!("{kind} scaling, which is a table among the tensors"),
+            _ => text(source),
+        };
+        row.differs(format!("and `{other}` give {}, and the checkpoint has {right}", text(stored)))
     }
 }

@@ -8,6 +8,7 @@ mod ends;
 mod export;
 mod fixed;
 mod hyperparameters;
+mod rope_tables;
 mod source;
 mod splitting;
 mod template;
@@ -74,6 +75,10 @@ impl JudgedKey {
         self.with(Standing::Differs, why)
     }
 
+    fn agreeing(self) -> Self {
+        Self { standing: Standing::Agrees, reason: None, ..self }
+    }
+
     fn unchecked(self, why: impl ToString) -> Self {
         self.with(Standing::Unchecked, why)
     }
@@ -117,7 +122,7 @@ impl Reference {
 
     /// A cause comes before what follows from it. `keys` stand for those of the set.
     pub fn judge(&self, set: &WeightSet, keys: &Keys) -> Vec<JudgedKey> {
-        let (mut judged, refusals) = rayon::join(|| self.compare(keys), || Refusals::of(set, keys));
+        let (mut judged, refusals) = rayon::join(|| self.compare(set, keys), || Refusals::of(set, keys));
         // What llama.cpp refuses most often follows from a key that differs.
         if judged.iter().all(|row| row.standing != Standing::Differs) {
             add_refusals(&mut judged, keys, &refusals);
@@ -125,12 +130,12 @@ impl Reference {
         judged
     }
 
-    fn compare(&self, keys: &Keys) -> Vec<JudgedKey> {
+    fn compare(&self, set: &WeightSet, keys: &Keys) -> Vec<JudgedKey> {
         let source = match &self.0 {
             Ok(source) => source,
             Err(why) => return vec![unreadable("the checkpoint's", why)],
         };
-        let mut judged = hyperparameters::judge(keys, source);
+        let mut judged = hyperparameters::judge(set, keys, source);
         judged.extend(tokenizer::judge(keys, source));
         judged.extend(template::judge(keys, source));
         judged

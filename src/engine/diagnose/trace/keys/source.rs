@@ -71,8 +71,12 @@ impl Source {
             Some(file) => file.model.vocab.iter().map(|text| text.as_ref().map(of_file)).collect(),
             None => return Vec::new(),
         };
-        let configured = self.text.configured_tokens();
-        for AddedToken { id, content, special } in
+        // The ids in `tokenizer_config.json` may be stale. Where there is a `tokenizer.json`, that decides.
+        let mut configured = self.text.configured_tokens();
+        if let Some(file) = &self.file {
+            configured.retain(|token| file.text_of(token.id).is_none_or(|text| text == token.content));
+        }
+        for AddedToken { id, content, special, .. } in
             self.file.iter().flat_map(|file| &file.added_tokens).chain(&configured)
         {
             tokens.resize(tokens.len().max(id + 1), None);
@@ -99,13 +103,17 @@ impl Source {
         Some(&self.tokens.get(id)?.as_ref()?.text)
     }
 
+    pub fn is_ordinary(&self, id: usize) -> bool {
+        matches!(self.tokens.get(id), Some(Some(token)) if token.token_type == TokenType::Normal)
+    }
+
     /// Of `bos_token` or the like.
     pub fn named_id(&self, name: &str) -> Option<usize> {
         let text = token_text(self.text.tokenizer_config.get(name)?)?;
         (0..self.tokens.len()).rfind(|&id| self.text_of(id) == Some(text))
     }
 
-    /// The token that is added at that end of each text. The outer `None` is for a folder that does not say.
+    /// The token that is added at that end of each text. The outer `None` is for a folder that does not say, or says both.
     pub fn added_at(&self, end: End) -> Option<Option<usize>> {
         let (flag, name) = match end {
             End::Start => ("add_bos_token", "bos_token"),
@@ -114,15 +122,20 @@ impl Source {
         let config = &self.text.tokenizer_config;
         let class = config.get("tokenizer_class").and_then(Value::as_str).unwrap_or_default();
         let is_configured = CONFIGURED_CLASSES.iter().any(|family| class.starts_with(family));
-        if let Some(adds) = config.get(flag).and_then(Value::as_bool)
-            && (is_configured || self.file.is_none())
-        {
-            return if adds {
-                self.named_id(name).map(Some)
-            } else {
-                Some(None)
-            };
+        let by_flag = config
+            .get(flag)
+            .and_then(Value::as_bool)
+            .map(|adds| adds.then(|| self.named_id(name)).flatten());
+        if self.file.is_none() {
+            return by_flag;
         }
+        // Version 4 of transformers then follows the flag, and version 5 the post-processor.
+        let by_processor = self.added_by_processor(end);
+        let is_disputed = is_configured && by_flag.is_some() && by_flag != by_processor;
+        if is_disputed { None } else { by_processor }
+    }
+
+    fn added_by_processor(&self, end: End) -> Option<Option<usize>> {
         let processor = &self.file.as_ref()?.post_processor;
         let Some(template) = TokenizerFile::steps(processor, "TemplateProcessing").pop() else {
             let is_of_encoder = ["RobertaProcessing", "BertProcessing"]

@@ -129,9 +129,7 @@ pub fn merges(vocabulary: Vocabulary, source: &Source, file: &TokenizerFile) -> 
 pub fn scores(vocabulary: Vocabulary, source: &Source) -> JudgedKey {
     let stored = vocabulary.scores();
     let row = |source: &str| JudgedKey::new(&TRACE_TOKENIZER, SCORES, shown(vocabulary.keys, SCORES), source);
-    let is_normal =
-        |id: &usize| matches!(source.tokens.get(*id), Some(Some(token)) if token.token_type == TokenType::Normal);
-    let ids = || (0..stored.len()).filter(is_normal);
+    let ids = || (0..stored.len()).filter(|&id| source.is_ordinary(id));
     let by_text = |scores: &[f32]| HashMap::from_iter(ids().filter_map(|id| Some((source.text_of(id)?, scores[id]))));
     let own = by_text(&stored);
     let by_own = |word: &str| merged_by_score(word, &own);

@@ -2,10 +2,7 @@
 
 use super::{JudgedKey, Source, shown};
 use crate::{
-    engine::diagnose::{
-        conversations::{CONVERSATIONS, render},
-        trace::rules::TRACE_TEMPLATE,
-    },
+    engine::diagnose::{conversations::CONVERSATIONS, trace::rules::TRACE_TEMPLATE},
     format::{
         text::ChatTemplate,
         weights::{KeyValue, Keys},
@@ -16,7 +13,16 @@ use crate::{
 /// Of the renderings, so many characters are shown before the first that differs, and twice as many from it on.
 const CONTEXT: usize = 20;
 
-pub fn judge(keys: &Keys, source: &Source) -> Option<JudgedKey> {
+pub fn judge(keys: &Keys, source: &Source) -> Vec<JudgedKey> {
+    let prefix = format!("{TEMPLATE}.");
+    let named = keys.under(&prefix).map(|name| {
+        let key = format!("{prefix}{name}");
+        JudgedKey::new(&TRACE_TEMPLATE, &key, shown(keys, &key), "").unchecked("we compare only the default template")
+    });
+    judge_default(keys, source).into_iter().chain(named).collect()
+}
+
+fn judge_default(keys: &Keys, source: &Source) -> Option<JudgedKey> {
     let stored = keys.text(TEMPLATE);
     let Some(right) = &source.template else {
         let row = JudgedKey::new(&TRACE_TEMPLATE, TEMPLATE, shown(keys, TEMPLATE), "absent");
@@ -41,13 +47,14 @@ pub fn compare(row: JudgedKey, stored: Option<&ChatTemplate>, right: &ChatTempla
         return row;
     }
     let mut has_rendered = false;
-    for (what, conversation) in CONVERSATIONS {
+    for conversation in CONVERSATIONS {
+        let what = conversation.what;
         // What the checkpoint's refuses, the model was not trained on.
-        let Ok(expected) = render(right, conversation) else {
+        let Ok(expected) = conversation.render(right) else {
             continue;
         };
         has_rendered = true;
-        let found = match render(stored, conversation) {
+        let found = match conversation.render(stored) {
             Ok(found) => found,
             Err(error) => return row.differs(format!("does not render {what}, and the checkpoint's does: {error}")),
         };
@@ -63,9 +70,15 @@ pub fn compare(row: JudgedKey, stored: Option<&ChatTemplate>, right: &ChatTempla
             ));
         }
     }
-    if has_rendered {
-        row
-    } else {
+    // Jinja reads any end of a line as `\n`.
+    let is_reworded = !stored.source.lines().eq(right.source.lines());
+    if !has_rendered {
         row.unchecked("we cannot render the checkpoint's")
+    } else if is_reworded && right.source.contains("tool_calls") {
+        row.unchecked(
+            "it is worded otherwise than the checkpoint's, and we try no conversation in which a tool is called",
+        )
+    } else {
+        row
     }
 }

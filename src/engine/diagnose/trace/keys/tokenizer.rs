@@ -1,6 +1,6 @@
 //! A GGUF's tokenizer against the checkpoint's: its kind, its tokens and their types.
 
-use super::{JudgedKey, Source, Standing, ends, shown, source::Token, splitting, words::text_of_bytes};
+use super::{JudgedKey, Source, Standing, ends, fixed, shown, source::Token, splitting, words::text_of_bytes};
 use crate::{
     engine::diagnose::trace::rules::TRACE_TOKENIZER,
     format::weights::{KeyValue, Keys},
@@ -14,6 +14,9 @@ use crate::{
 pub fn judge(keys: &Keys, source: &Source) -> Vec<JudgedKey> {
     let stored = shown(keys, MODEL);
     let whole = JudgedKey::new(&TRACE_TOKENIZER, "the tokenizer", &stored, "");
+    if source.tokens.is_empty() && !keys.has_any_under("tokenizer.ggml.") {
+        return Vec::new();
+    }
     if source.tokens.is_empty() {
         return vec![whole.unchecked("the checkpoint has no tokenizer.json or tokenizer.model")];
     }
@@ -46,6 +49,7 @@ pub fn judge(keys: &Keys, source: &Source) -> Vec<JudgedKey> {
             judged.push(leading_space(vocabulary, source));
         }
     }
+    judged.extend(source.file.as_ref().and_then(fixed::normalizer));
     judged.extend(ends::judge(vocabulary, source));
     judged
 }

@@ -12,7 +12,7 @@ use tokenizers::{
 use crate::graph::gguf::PreTokenizer;
 
 /// Each has something that one pre-tokenizer treats otherwise than another. The plainest come first.
-pub const PROBES: [&str; 22] = [
+pub const PROBES: [&str; 23] = [
     "Hello world",
     "In 2024 there were 1234567 of them",
     "1 12 123 1234 12345 3.14159",
@@ -29,6 +29,7 @@ pub const PROBES: [&str; 22] = [
     "path/to\n/file;\n/",
     "wait... what?!! \"no\" -- ''",
     "café naïve Über",
+    "cafe\u{301} ﬁ Ａ",
     "Привет, мир",
     "你好，世界。こんにちは",
     "abc123def 4th",
