@@ -11,12 +11,14 @@ from pathlib import Path
 
 import bisecting
 import generating
+import ggufs
 import recording
 import repairing
 from measure import Setup
 
 PARTS = {
     "Language models": generating.measure,
+    "GGUF": ggufs.measure,
     "Recording": recording.measure,
     "Bisecting": bisecting.measure,
     "Repair": repairing.measure,

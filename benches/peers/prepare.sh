@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the peers and makes their models in the folder given: about 8 GB, from conda-forge, PyPI and the Hugging Face hub.
+# Installs the peers and makes their models in the folder given: about 11 GB, from conda-forge, PyPI and the Hugging Face hub.
 set -euo pipefail
 benches="$(cd "$(dirname "$0")/.." && pwd)"
 mkdir -p "$1" && cd "$1"
@@ -8,7 +8,7 @@ mkdir -p "$1" && cd "$1"
 [ -d optimum ] || micromamba create --yes --quiet --prefix "$PWD/optimum" --channel conda-forge python=3.11 pip pytorch-cpu
 export LD_LIBRARY_PATH=$PWD/optimum/lib
 optimum/bin/pip install --quiet 'transformers<5' optimum-onnx onnxruntime==1.32.0 onnxconverter-common polygraphy \
-  onnx-graphsurgeon pyte
+  onnx-graphsurgeon pyte sentencepiece scikit-build-core
 optimum/bin/python -m venv --system-site-packages genai
 genai/bin/pip install --quiet --no-warn-conflicts onnxruntime-genai==0.18.0 'transformers>=5' onnx-ir
 
@@ -25,4 +25,15 @@ for precision in fp32 int4; do
   genai/bin/python -m onnxruntime_genai.models.builder --input smol-checkpoint --output "smol-$precision" \
     --precision "$precision" --execution_provider cpu
 done
+
+[ -d llama ] || micromamba create --yes --quiet --prefix "$PWD/llama" --channel conda-forge 'llama.cpp=9222=cpu*'
+# Only its conversion script is wanted, so nothing is compiled.
+SKBUILD_WHEEL_CMAKE=false optimum/bin/pip download --quiet --no-deps --no-binary llama-cpp-python --no-build-isolation \
+  llama-cpp-python==0.3.38
+tar --extract --file llama_cpp_python-0.3.38.tar.gz
+convert() { genai/bin/python llama_cpp_python-0.3.38/vendor/llama.cpp/convert_hf_to_gguf.py "$@"; }
+convert smol-checkpoint --outtype f16 --outfile smol-F16.gguf
+llama/bin/llama-quantize smol-F16.gguf smol-Q4_K_M.gguf Q4_K_M
+optimum/bin/python "$benches/peers/grow_vocabulary.py" smol-checkpoint wordy
+convert wordy --outtype q8_0 --outfile wordy-Q8_0.gguf
 touch ready

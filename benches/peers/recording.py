@@ -37,9 +37,8 @@ def compare(setup: Setup, what: str, calls: int, program: Command) -> None:
 
 
 def measure(setup: Setup) -> None:
-    for count in (200, 2000):
-        program = setup.program("generate_optimum", setup.folder / "smol", PROMPT, count)
-        compare(setup, f"SmolLM2 in Optimum, {count} tokens", count, program)
+    in_optimum = setup.program("generate_optimum", setup.folder / "smol", PROMPT, 200)
+    compare(setup, "SmolLM2 in Optimum, 200 tokens", 200, in_optimum)
     generating(setup)
     fused = setup.program("decode", setup.folder / "smol-fp32/model.onnx", 2000)
     compare(setup, "SmolLM2 in a Python loop with fused attention, 2000 tokens", 2000, fused)

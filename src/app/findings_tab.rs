@@ -73,8 +73,14 @@ impl FindingsTab {
         }
     }
 
+    fn contents_unchecked(&self, why: &str) -> Option<Unchecked> {
+        let is_gguf = self.opened.weights.as_ref().is_some_and(|set| set.is_gguf());
+        let keys = is_gguf.then(|| Unchecked::new("whether llama.cpp takes its keys", why));
+        keys.or_else(|| self.opened.contents_unchecked(why))
+    }
+
     fn check_contents(&self, shell: &mut Shell) {
-        if self.opened.contents_unchecked("").is_some() {
+        if self.contents_unchecked("").is_some() {
             shell.follow(Link::Diagnose(&Check, None));
         }
     }
@@ -88,7 +94,7 @@ impl FindingsTab {
         };
         let mut unchecked = Vec::new();
         if !shell.findings.has_check(&Check::contents_topic()) {
-            unchecked.extend(self.opened.contents_unchecked(why));
+            unchecked.extend(self.contents_unchecked(why));
         }
         if !shell.findings.has_check(&Check::bytes_topic()) {
             unchecked.extend(self.opened.unverified(why));

@@ -43,7 +43,7 @@ pub fn repair(model: &Path, checkpoint: Option<&Path>, target: Option<&Path>) ->
         Ok(trace) => trace,
         Err(error) => return refused(error.into()),
     };
-    if let Some(Err(error)) = target.map(|target| files::check_writable(target, Content::Other)) {
+    if let Some(Err(error)) = target.map(|target| files::check_writable(target, Content::Gguf)) {
         return write_failure(error);
     }
     if let Err(interrupted) = with_bar("repairing", |progress| trace.judge(progress)) {

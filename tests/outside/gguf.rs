@@ -241,8 +241,13 @@ fn a_folder_of_graphs_is_held_to_the_checkpoint_s_files_too() {
     trace("genai_config.json", r#""eos_token_id": 2"#, r#""eos_token_id": 0"#).fails("trace/tokenizer", &["lacks 2"]);
     trace("tokenizer.json", r#""add_prefix_space": false"#, r#""add_prefix_space": true"#)
         .fails("trace/tokenizer", &["splits a text otherwise"]);
-    trace("tokenizer.json", r#""decoder": {"#, r#""decoder": null, "unread": {"#)
-        .fails("trace/tokenizer", &["writes tokens back otherwise"]);
+    trace("tokenizer.json", r#""decoder": {"#, r#""decoder": {"type": "Fuse"}, "unread": {"#)
+        .fails("trace/tokenizer", &["does not load"]);
+    let export = Scratch::of("text/llama-genai-int4");
+    let mut tokenizer: Value = serde_json::from_str(&export.text("tokenizer.json")).unwrap();
+    tokenizer["decoder"].take();
+    export.write("tokenizer.json", tokenizer.to_string());
+    call(&["trace", &fixture(CHECKPOINT), export.root()]).fails("trace/tokenizer", &["writes tokens back otherwise"]);
 }
 
 #[test]
@@ -254,6 +259,12 @@ fn repair_changes_the_keys_and_nothing_else() {
     call(&["trace", model.scratch.root(), &model.repaired(), "--strict"]).succeeds();
     let digests = |path: &str| call(&["digest", path]).json["tensors"].take();
     assert_eq!(digests(&model.repaired()), digests(&model.path()));
+    // It may replace its own result, and never its input.
+    model.repair().succeeds();
+    let path = model.path();
+    command(&["repair", &path, "--reference", model.scratch.root(), "--write", &path])
+        .assert()
+        .code(2);
 }
 
 #[test]
@@ -291,6 +302,12 @@ fn the_interface_has_a_wrong_key_first_beside_its_source() {
         .see("puts it right")
         .press("q")
         .ends_with(1);
+}
+
+#[test]
+fn the_findings_tab_has_what_check_refuses() {
+    let model = Model::new().with("llama.block_count", Meta::u32(3));
+    Terminal::open(&[&model.path()]).see("Weights").press("4").see("gguf/shape");
 }
 
 #[test]

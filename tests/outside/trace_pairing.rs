@@ -84,7 +84,9 @@ impl Pair {
         ];
         scratch.write("model.gguf", gguf(&metadata, &self.stored));
         scratch.write("model.safetensors", safetensors(&self.sources));
-        scratch.write("config.json", self.config.to_string());
+        let mut config = self.config.clone();
+        config["num_attention_heads"] = json!(2);
+        scratch.write("config.json", config.to_string());
         scratch
     }
 
@@ -241,7 +243,7 @@ fn a_rope_table_must_be_there_and_usable() {
             &["rope_freqs.weight"],
         ),
         (
-            json!({"rope_scaling": {"long_factor": [1]}}),
+            json!({"rope_scaling": {"long_factor": [1, 8], "short_factor": [1, 8]}}),
             &["rope_factors_long.weight", "rope_factors_short.weight"],
         ),
     ];
@@ -250,11 +252,13 @@ fn a_rope_table_must_be_there_and_usable() {
         pair.fails("trace/lacking", tables);
         pair.stored
             .extend(tables.iter().map(|name| Weight::new(name, &[2], &[1.0, 8.0])));
-        assert_eq!(pair.trace(&[]).succeeds().json["unchecked"][0]["what"], tables[0]);
+        assert_eq!(pair.unchecked_tensors()[0], tables[0]);
         assert_eq!(pair.trace(&["--strict"]).status, 1);
         for (factor, words) in [(f32::NAN, "non-finite"), (0.0, "zero or negative")] {
             *pair.stored(tables[0]) = Weight::new(tables[0], &[2], &[1.0, factor]);
-            pair.fails("trace/differs", &[tables[0], words]);
+            let answer = pair.trace(&[]);
+            assert!(answer.rules("error").contains(&"trace/differs"));
+            assert!(answer.json["findings"].to_string().contains(words));
         }
     }
 }

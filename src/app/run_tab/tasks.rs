@@ -149,6 +149,12 @@ impl RunTab {
     }
 
     pub fn step_into(&self, label: &str, shell: &mut Shell) -> Acted {
+        // No other step of a GGUF has an inside.
+        let generator = self.pipeline.as_foreign_decoder().and(self.pipeline.as_token_generator());
+        let label = match (generator, label) {
+            (Some(generator), "") => generator.labels().decoder_step,
+            _ => label,
+        };
         let job = self.with_invocation(label, shell, |invocation| match self.pass_of(invocation) {
             Some(pass) => Ok(Job::Inside(pass?)),
             None => Ok(Job::Probe(Call::of(self.program(), invocation)?)),

@@ -58,6 +58,8 @@ const SETTINGS_OF_A_MODEL: [&str; 20] = [
 pub enum Content {
     /// An ONNX model. It may replace another, unless that is an input.
     Onnx,
+    /// It may replace another GGUF, unless that is an input.
+    Gguf,
     /// A manifest, which may replace a package's own.
     Manifest,
     Other,
@@ -164,6 +166,9 @@ pub(super) fn check_resolves(path: &Path) -> Result<(), WriteError> {
 
 /// A file that the user named may be replaced, unless it belongs to a model.
 fn check_spares_models(path: &Path, content: Content) -> Result<(), WriteError> {
+    if content == Content::Gguf && starts_as_gguf(path) {
+        return Ok(());
+    }
     let is_protected = has_any_extension(path, &WEIGHT_EXTENSIONS)
         || (content != Content::Onnx && has_any_extension(path, &ONNX_EXTENSIONS));
     let is_named = |known: &str| path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(known));

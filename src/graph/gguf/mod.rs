@@ -4,6 +4,7 @@
 
 mod architecture;
 mod pre_tokenizer;
+mod refusal;
 mod refusals;
 pub mod rules;
 mod shapes;
@@ -12,5 +13,6 @@ pub mod vocabulary;
 
 pub use architecture::{ARCHITECTURE, Architecture, Hyperparameters, key};
 pub use pre_tokenizer::{PRE_TOKENIZERS, PreTokenizer};
-pub use refusals::{Refusal, Refusals, is_language_model};
+pub use refusal::Refusal;
+pub use refusals::{Refusals, is_language_model};
 pub use vocabulary::Vocabulary;

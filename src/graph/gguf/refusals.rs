@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 
 use super::{
-    ARCHITECTURE, Hyperparameters, Vocabulary, key,
+    ARCHITECTURE, Hyperparameters, Refusal, Vocabulary, key,
     rules::{GGUF_KEY, GGUF_VOCABULARY},
     shapes, tensors, vocabulary,
 };
 use crate::{
-    finding::{Finding, Rule, Unchecked},
+    finding::{Rule, Unchecked},
     format::weights::{KeyChanges, KeyValue, Keys, WeightSet},
     tensor::DType,
 };
@@ -32,19 +32,6 @@ const NAME: &str = "general.name";
 const PHI_3_TOKENS: [&str; 4] = ["</s>", "<unk>", "<s>", "<|endoftext|>"];
 /// Older converters wrote -1 for a token that the model lacks.
 const NO_TOKEN: f64 = u32::MAX as f64;
-
-pub struct Refusal {
-    pub rule: &'static Rule,
-    pub key: String,
-    /// It goes on from the key's name.
-    pub why: String,
-}
-
-impl Refusal {
-    pub fn finding(&self) -> Finding {
-        Finding::error(self.rule, format!("`{}` {}", self.key, self.why)).about(&self.key)
-    }
-}
 
 #[derive(Default)]
 pub struct Refusals {
@@ -271,7 +258,7 @@ impl Refusals {
     fn judge_sentencepiece(&mut self, vocabulary: Vocabulary) {
         let can_spell_space = vocabulary.tokens.iter().any(|token| token == "▁" || token == "<0xE2>");
         if !can_spell_space && !vocabulary.tokens.is_empty() {
-            let what = "is \"llama\", and no token is SentencePiece's `▁` or its bytes, so llama.cpp aborts on a space";
+            let what = "is \"llama\", and no token spells SentencePiece's `▁`, so llama.cpp aborts on a space";
             self.refuse(&GGUF_VOCABULARY, vocabulary::MODEL, what);
         }
     }

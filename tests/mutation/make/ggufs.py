@@ -40,7 +40,9 @@ def save_checkpoint(model: HealthyGguf) -> None:
     model_type, own = CONFIGURATIONS[model.family]
     common = TEXT | {"vocab_size": trained_tokenizers.SIZE} if model_type == "gpt2" else COMMON
     torch.manual_seed(0)
-    module = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(model_type, **common | own))
+    module = transformers.AutoModelForCausalLM.from_config(
+        transformers.AutoConfig.for_model(model_type, **common | own)
+    )
     randomise_vectors(module)
     module.save_pretrained(model.checkpoint)
     with tempfile.TemporaryDirectory() as scratch:

@@ -23,7 +23,7 @@ pub fn tokenize(llama: &Llama, vocabulary: &Vocabulary, request: &Request) -> Re
     };
     let text = chat::render(&Chat { template: template(vocabulary)?, messages }).map_err(GgufError::Template)?;
     let mut tokens = llama.tokenize(&text, false)?;
-    // As in llama.cpp's own tools, a file that asks for a first token gets it once, whether or not the template writes it.
+    // As in llama.cpp's own tools, a file that asks for a BOS gets one, whether or not the template writes it.
     let adds_bos = llama.tokenize("", true)?.first() == Some(&vocabulary.bos);
     if adds_bos && tokens.first() != Some(&vocabulary.bos) {
         tokens.insert(0, vocabulary.bos);

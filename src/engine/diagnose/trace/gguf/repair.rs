@@ -10,7 +10,7 @@ use crate::{
     },
     finding::{Checks, Finding, accepted},
     format::{
-        files::{self, WriteError},
+        files::{self, Content, WriteError},
         weights::{KeyChanges, Keys},
     },
     graph::gguf::{Refusal, Refusals, is_language_model},
@@ -108,7 +108,7 @@ impl<'a> KeyRepair<'a> {
 
     /// Gives a line about it.
     pub fn write(&self, target: &Path) -> Result<String, WriteError> {
-        files::write(target, |out| self.trace.gguf().files[0].write_changed(&self.changes, out))?;
+        files::write_as(target, Content::Gguf, |out| self.trace.gguf().files[0].write_changed(&self.changes, out))?;
         Ok(format!("wrote {}, with the tensors as they were", target.display()))
     }
 }

@@ -97,7 +97,8 @@ fn all_ends(source: &Source) -> Vec<usize> {
     ends
 }
 
-/// A file has room for few end tokens, so it need not stop at each of several. It must stop at the one that ends a turn.
+/// A file has room for few end tokens, so it need not stop at each of several.
+/// It must stop at the one that ends a turn.
 fn last_token(vocabulary: Vocabulary, source: &Source) -> JudgedKey {
     let ends = all_ends(source);
     let stored = vocabulary.id(EOS);

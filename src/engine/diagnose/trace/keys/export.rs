@@ -136,8 +136,10 @@ fn tokenizer(export: &Source, source: &Source) -> JudgedKey {
     }
     // Another version of transformers writes the same tokenizer in other words.
     let open = |side: &Source| Tokenizer::open(&side.text.folder.path.join(TOKENIZER));
-    let (Ok(own), Ok(of_source)) = rayon::join(|| open(export), || open(source)) else {
-        return row.unchecked("it is not the checkpoint's, and we cannot run both");
+    let (own, of_source) = match rayon::join(|| open(export), || open(source)) {
+        (Ok(own), Ok(of_source)) => (own, of_source),
+        (Err(error), Ok(_)) => return row.differs(format!("does not load, and the checkpoint's does: {error}")),
+        (_, Err(_)) => return row.unchecked("it is not the checkpoint's, which we cannot run"),
     };
     let tokens_of = |tokenizer: &Tokenizer, text: &str| {
         let ids = tokenizer.encode(text).unwrap_or_default();

@@ -40,7 +40,9 @@ fn divisors(name: &str, config: Configuration, count: usize) -> Option<Vec<f64>>
     let field = LONG_ROPE.iter().find(|(table, _)| *table == name).map(|(_, field)| field);
     match (scaling.kind, field) {
         ("llama3", None) => of_llama_3(config),
-        ("longrope" | "su", Some(field)) => scaling.table[field].as_array()?.iter().map(Value::as_f64).collect(),
+        (_, Some(field)) if scaling.table[field].is_array() => {
+            scaling.table[field].as_array()?.iter().map(Value::as_f64).collect()
+        }
         ("default" | "linear", _) => Some(vec![1.0; count]),
         _ => None,
     }

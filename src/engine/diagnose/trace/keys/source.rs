@@ -113,7 +113,7 @@ impl Source {
         (0..self.tokens.len()).rfind(|&id| self.text_of(id) == Some(text))
     }
 
-    /// The token that is added at that end of each text. The outer `None` is for a folder that does not say, or says both.
+    /// The token that is added at that end of each text. The outer `None` is for a folder that does not settle it.
     pub fn added_at(&self, end: End) -> Option<Option<usize>> {
         let (flag, name) = match end {
             End::Start => ("add_bos_token", "bos_token"),

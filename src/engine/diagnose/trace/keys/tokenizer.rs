@@ -14,7 +14,7 @@ use crate::{
 pub fn judge(keys: &Keys, source: &Source) -> Vec<JudgedKey> {
     let stored = shown(keys, MODEL);
     let whole = JudgedKey::new(&TRACE_TOKENIZER, "the tokenizer", &stored, "");
-    if source.tokens.is_empty() && !keys.has_any_under("tokenizer.ggml.") {
+    if source.kind().is_none() && !keys.has_any_under("tokenizer.ggml.") {
         return Vec::new();
     }
     if source.tokens.is_empty() {
