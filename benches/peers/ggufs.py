@@ -7,21 +7,20 @@ from measure import Command, Setup, fastest, in_turns, row, sizes
 from models import PROMPT
 
 # Tokens, and the rounds.
-LENGTHS = [(200, 7), (2000, 3)]
+LENGTHS = [(200, 5), (1000, 2)]
 THREADS = 2
 
 
 def measure(setup: Setup) -> None:
     Path("script").write_text("continue\n")
-    for kind in ("Q4_K_M", "F16"):
-        for count, rounds in LENGTHS:
-            generating(setup, kind, count, rounds)
+    for count, rounds in LENGTHS:
+        generating(setup, count, rounds)
     tracing(setup)
 
 
-def generating(setup: Setup, kind: str, count: int, rounds: int) -> None:
+def generating(setup: Setup, count: int, rounds: int) -> None:
     """Both have llama.cpp's usual cache, and flash attention. `llama-bench` does not sample."""
-    model, build = setup.folder / f"smol-{kind}.gguf", setup.folder / "llama"
+    model, build = setup.folder / "smol-Q8_0.gguf", setup.folder / "llama"
 
     def ours(tokens: int) -> Command:
         length: Command = ["--max-new-tokens", tokens, "--generation-config", f"min_new_tokens={tokens}"]
@@ -31,7 +30,7 @@ def generating(setup: Setup, kind: str, count: int, rounds: int) -> None:
     bench: Command = [build / "bin/llama-bench", "-m", model, "-p", 0, "-n", count, "-fa", 1, "-t", THREADS, "-r", 1]
     loading, whole, theirs = in_turns(rounds, ours(1), ours(count + 1), [*bench, "-o", "json"])
     baseline = max(json.loads(cost.output)[0]["avg_ts"] for cost in theirs)
-    row(f"{count} tokens, {kind}", count / (fastest(whole) - fastest(loading)), baseline, "tokens/s")
+    row(f"{count} tokens", count / (fastest(whole) - fastest(loading)), baseline, "tokens/s")
 
 
 def tracing(setup: Setup) -> None:

@@ -14,12 +14,14 @@ import generating
 import ggufs
 import recording
 import repairing
+import tasks
 from measure import Setup
 
 PARTS = {
     "Language models": generating.measure,
     "GGUF": ggufs.measure,
     "Recording": recording.measure,
+    "Pictures, sentences and sound": tasks.measure,
     "Bisecting": bisecting.measure,
     "Repair": repairing.measure,
 }

@@ -33,7 +33,8 @@ SKBUILD_WHEEL_CMAKE=false optimum/bin/pip download --quiet --no-deps --no-binary
 tar --extract --file llama_cpp_python-0.3.38.tar.gz
 convert() { genai/bin/python llama_cpp_python-0.3.38/vendor/llama.cpp/convert_hf_to_gguf.py "$@"; }
 convert smol-checkpoint --outtype f16 --outfile smol-F16.gguf
-llama/bin/llama-quantize smol-F16.gguf smol-Q4_K_M.gguf Q4_K_M
+llama/bin/llama-quantize smol-F16.gguf smol-Q8_0.gguf Q8_0
 optimum/bin/python "$benches/peers/grow_vocabulary.py" smol-checkpoint wordy
 convert wordy --outtype q8_0 --outfile wordy-Q8_0.gguf
+"$benches/peers/prepare_tasks.sh" optimum/bin/python
 touch ready

@@ -247,7 +247,18 @@ impl App {
     }
 
     pub fn shown(&self, subject: &Subject) -> Option<Shown> {
-        Shown::of_fixed(subject).or_else(|| self.tabs.run.as_ref()?.shown(subject))
+        let mut shown = Shown::of_fixed(subject).or_else(|| self.tabs.run.as_ref()?.shown(subject))?;
+        let beside = |name: &str| match self.shell.focus.tab() {
+            Tab::Run => self.tabs.run.as_ref()?.tensor_named(name),
+            Tab::Record => self
+                .tabs
+                .record
+                .as_ref()?
+                .tensor_at(self.shell.selected(Pane::Invocations), name),
+            _ => None,
+        };
+        shown.meaning = self.opened.legend.meaning(&shown.name, &shown.tensor, &beside);
+        Some(shown)
     }
 
     /// The tensor for the preview pane.

@@ -13,7 +13,7 @@ use crate::{
     },
     finding::{Checks, Conclusion, Verdict, listed},
     format::record::{Port, Record, Session, options_of},
-    tensor::{Distance, brief, compare::Measure, counted, duration},
+    tensor::{Distance, Tensor, brief, compare::Measure, counted, duration},
 };
 
 /// Of the operators, of what is unchecked, and of the items of a sequence.
@@ -153,6 +153,14 @@ impl RecordTab {
         rows
     }
 
+    /// An input or an output of the invocation in this row.
+    pub fn tensor_at(&self, row: usize, name: &str) -> Option<Tensor> {
+        let entry = self.record.entries.get(row)?;
+        self.record
+            .tensor(entry.inputs.iter().chain(&entry.outputs).find(|port| port.name == name)?)
+            .ok()?
+    }
+
     fn about_rows(&self) -> Vec<Row> {
         let Record { header, entries, .. } = &*self.record;
         let mut rows = self.verdict_rows();
@@ -188,6 +196,12 @@ impl RecordTab {
     pub fn verdict_rows(&self) -> Vec<Row> {
         let Some(diff) = &self.diff else { return Vec::new() };
         let mut rows = vec![Row::prose(diff.headline(), Tone::Strong)];
+        rows.extend(diff.survey.lines().into_iter().map(|line| Row::prose(line, Tone::Plain)));
+        rows.extend(
+            diff.explanations()
+                .into_iter()
+                .map(|sentence| Row::prose(sentence, Tone::Accent)),
+        );
         let growth: Vec<_> = diff.growth().iter().map(|point| point.distance.rms()).collect();
         if let Some(&last) = growth.last() {
             rows.push(Row::plain(format!("RMS error to {}", brief(last))).right_piece(Piece::Spark(growth)));

@@ -1,11 +1,16 @@
 //! The tensor viewer's state: how a tensor is shown, which plane of it, and the cursor in that plane.
 
 use super::{Action, Motion, Subject};
-use crate::tensor::{Picture, Scalar, Tensor, ValueRange, coordinates, dims, strides};
+use crate::{
+    engine::pipeline::Meaning,
+    tensor::{Picture, Scalar, Tensor, ValueRange, coordinates, dims, strides},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     Picture,
+    Wave,
+    Text,
     Heat,
     Numbers,
     Histogram,
@@ -18,6 +23,7 @@ pub struct Shown {
     pub tensor: Tensor,
     /// Set if it is declared to be a picture.
     pub range: Option<ValueRange>,
+    pub meaning: Option<Meaning>,
 }
 
 #[derive(Clone)]
@@ -66,7 +72,7 @@ const PAGE: isize = 16;
 impl Shown {
     pub fn new(name: &str, tensor: &Tensor, range: Option<ValueRange>) -> Self {
         let tensor = tensor.clone();
-        Self { name: name.into(), tensor, range }
+        Self { name: name.into(), tensor, range, meaning: None }
     }
 
     /// `None` for a subject that follows the run.
@@ -79,6 +85,9 @@ impl Shown {
 
     /// `None` if the shape is not a picture's, or its range is not known yet.
     pub fn picture(&self) -> Option<Picture> {
+        if let Some(Meaning::Picture(ranges)) = self.meaning {
+            return Some(Picture::new(&self.tensor, ranges[0])?.with_ranges(ranges));
+        }
         Picture::new(&self.tensor, self.range.or_else(|| Picture::natural_range(&self.tensor))?)
     }
 
@@ -88,7 +97,18 @@ impl Shown {
 
     pub fn modes(&self) -> &'static [Mode] {
         let all = &[Mode::Picture, Mode::Heat, Mode::Numbers, Mode::Histogram];
-        if self.has_picture_shape() { all } else { &all[1..] }
+        match self.meaning {
+            Some(Meaning::Sound(_)) => &[Mode::Wave, Mode::Numbers, Mode::Histogram],
+            Some(Meaning::Text(_)) => &[Mode::Text, Mode::Heat, Mode::Numbers, Mode::Histogram],
+            _ if self.has_picture_shape() => all,
+            _ => &all[1..],
+        }
+    }
+
+    /// The mode that shows it as what it is known to be.
+    pub fn own_mode(&self) -> Option<Mode> {
+        let first = self.modes()[0];
+        (first != Mode::Heat && (self.range.is_some() || self.meaning.is_some())).then_some(first)
     }
 }
 
@@ -112,10 +132,9 @@ impl Plane {
 
 impl Viewer {
     pub fn new(subject: Subject, shown: &Shown) -> Self {
-        let is_picture = shown.range.is_some() && shown.has_picture_shape();
         Self {
             subject,
-            mode: if is_picture { Mode::Picture } else { Mode::Numbers },
+            mode: shown.own_mode().unwrap_or(Mode::Numbers),
             cursor: Vec::new(),
             axes: Vec::new(),
             marked: 0,

@@ -251,7 +251,11 @@ fn sounds() {
     let mut writer = hound::WavWriter::create(scratch.path().join("a.wav"), spec).unwrap();
     (0..400_i16).for_each(|sample| writer.write_sample(sample * 50).unwrap());
     writer.finalize().unwrap();
-    fuzz(scratch.path(), "a.wav", 48, 600, |_, file| crate::format::wav::read(file, 30).is_ok());
+    fuzz(scratch.path(), "a.wav", 48, 600, |_, file| {
+        crate::format::sound::SoundFile::open(file)
+            .and_then(|sound| sound.read_start(30))
+            .is_ok()
+    });
 }
 
 /// A changed frame loses its checksum, so each is sealed again, and the change reaches what reads its fields.

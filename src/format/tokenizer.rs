@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use tokenizers::{PaddingDirection, PaddingParams, PaddingStrategy, TruncationParams};
+pub use tokenizers::Encoding;
+use tokenizers::{EncodeInput, PaddingDirection, PaddingParams, PaddingStrategy, TruncationParams};
 
 use super::files;
 
@@ -17,6 +18,15 @@ pub enum TokenizerError {
     Unreadable(#[from] std::io::Error),
     #[error("{0}")]
     Refused(#[from] tokenizers::Error),
+}
+
+#[derive(Clone, Copy)]
+pub struct Batching {
+    pub most_tokens: Option<usize>,
+    pub padded_to: Option<usize>,
+    pub pads_left: bool,
+    /// `None` leaves it to the tokenizer.
+    pub pad_id: Option<u32>,
 }
 
 pub struct Tokenizer {
@@ -93,6 +103,33 @@ impl Tokenizer {
             ids.rotate_right(missing);
         }
         Ok(ids)
+    }
+
+    /// Each item is a text, or a pair of them. All come out equally long: as the longest, or as `padded_to`.
+    pub fn encode_batch(
+        &self,
+        items: &[(&str, Option<&str>)],
+        batching: Batching,
+    ) -> Result<Vec<Encoding>, TokenizerError> {
+        let mut inner = self.inner.clone();
+        let cut = batching
+            .most_tokens
+            .map(|max_length| TruncationParams { max_length, ..TruncationParams::default() });
+        inner.with_truncation(cut)?.with_padding(Some(PaddingParams {
+            strategy: batching.padded_to.map_or(PaddingStrategy::BatchLongest, PaddingStrategy::Fixed),
+            direction: if batching.pads_left {
+                PaddingDirection::Left
+            } else {
+                PaddingDirection::Right
+            },
+            pad_id: batching.pad_id.unwrap_or(self.padding.pad_id),
+            ..PaddingParams::default()
+        }));
+        let input = |&(first, second): &(&'_ str, Option<&'_ str>)| match second {
+            Some(second) => EncodeInput::from((first.to_owned(), second.to_owned())),
+            None => EncodeInput::from(first.to_owned()),
+        };
+        Ok(inner.encode_batch(items.iter().map(input).collect(), true)?)
     }
 
     /// The words of `text` that the vocabulary does not have.

@@ -10,7 +10,10 @@ mod layout;
 mod literal;
 mod notation;
 mod picture;
+pub mod pooling;
 pub mod random;
+pub mod relation;
+pub mod rows;
 mod summary;
 
 use std::{

@@ -27,7 +27,8 @@ enum Layout {
 #[derive(Clone, PartialEq)]
 pub struct Picture {
     tensor: Tensor,
-    range: ValueRange,
+    /// For red, green and blue.
+    ranges: [ValueRange; 3],
     channels: usize,
     layout: Layout,
     frame_width: usize,
@@ -43,7 +44,7 @@ impl Picture {
         }
         let picture = |layout, channels: usize, height: usize, frame_width| Self {
             tensor: tensor.clone(),
-            range,
+            ranges: [range; 3],
             channels,
             layout,
             frame_width,
@@ -66,6 +67,11 @@ impl Picture {
         tensor.ready_stats().map(|stats| ValueRange(stats.min, stats.max))
     }
 
+    /// With a range for each of red, green and blue, as a normalised picture has.
+    pub fn with_ranges(self, ranges: [ValueRange; 3]) -> Self {
+        Self { ranges, ..self }
+    }
+
     pub fn has_colour(&self) -> bool {
         self.channels >= 3
     }
@@ -80,36 +86,38 @@ impl Picture {
         let plane_size = self.height * self.frame_width;
         let frame_start = x / self.frame_width * plane_size * self.channels;
         let position = y * self.frame_width + x % self.frame_width;
-        self.rgb_channels().map(|channel| {
+        std::array::from_fn(|colour| {
+            let channel = self.rgb_channels()[colour];
             let offset = match self.layout {
                 Layout::ChannelsFirst => channel * plane_size + position,
                 Layout::ChannelsLast => position * self.channels + channel,
             };
-            self.range.brightness(self.tensor.scalar(frame_start + offset).to_f64())
+            self.ranges[colour].brightness(self.tensor.scalar(frame_start + offset).to_f64())
         })
     }
 
     pub fn to_image(&self) -> RgbImage {
-        let frames = self.brightness_by_channel();
+        let frames = self.values_by_channel();
         let mut rgb = Array4::zeros((self.height, self.width / self.frame_width, self.frame_width, 3));
-        for (mut colour, channel) in rgb.axis_iter_mut(Axis(3)).zip(self.rgb_channels()) {
-            colour.assign(&frames.index_axis(Axis(0), channel));
+        for ((mut colour, channel), range) in rgb.axis_iter_mut(Axis(3)).zip(self.rgb_channels()).zip(self.ranges) {
+            let values = frames.index_axis(Axis(0), channel);
+            colour.zip_mut_with(&values, |level, &value| *level = range.brightness(value.into()));
         }
         let (bytes, _) = rgb.into_raw_vec_and_offset();
         RgbImage::from_raw(self.width as u32, self.height as u32, bytes).expect("there are three bytes for each pixel")
     }
 
     /// The axes are channel, y, frame and x.
-    fn brightness_by_channel(&self) -> Array4<u8> {
+    fn values_by_channel(&self) -> Array4<f32> {
         let Self { channels, height, frame_width, .. } = *self;
         let frames = self.width / frame_width;
         let (shape, axes) = match self.layout {
             Layout::ChannelsFirst => ([frames, channels, height, frame_width], [1, 2, 0, 3]),
             Layout::ChannelsLast => ([frames, height, frame_width, channels], [3, 1, 0, 2]),
         };
-        let brightness = self.tensor.map_to_array(|value| self.range.brightness(value));
-        let brightness = brightness.expect("a picture's tensor holds numbers");
-        brightness
+        let values = self.tensor.map_to_array(|value| value as f32);
+        values
+            .expect("a picture's tensor holds numbers")
             .into_shape_with_order(shape)
             .expect("the shape only merges leading axes")
             .permuted_axes(axes)

@@ -5,6 +5,7 @@ mod chrome;
 mod histogram;
 mod layout;
 mod list;
+mod meaning;
 mod pixels;
 mod preview;
 mod text;

@@ -9,7 +9,7 @@ use ratatui::layout::{
 
 use super::{Border, Canvas};
 use crate::{
-    app::{Row, Shown, Target, Tone, compound_rows},
+    app::{Mode, Row, Shown, Target, Tone, compound_rows},
     tensor::{Picture, Tensor, brief, byte_size, coordinates, dims},
 };
 
@@ -27,16 +27,18 @@ impl Canvas<'_> {
         let looks_like_one = |picture: &Picture| picture.width.min(picture.height) >= 4 && tensor.rank() > 2;
         let picture = shown
             .picture()
-            .filter(|picture| shown.range.is_some() || looks_like_one(picture));
+            .filter(|picture| shown.own_mode().is_some() || looks_like_one(picture));
+        let is_read = matches!(shown.own_mode(), Some(Mode::Wave | Mode::Text));
         if inside.height < 24 {
             return match &picture {
+                _ if is_read => self.meaning(inside, shown),
                 Some(picture) => self.picture(inside, picture),
                 None if tensor.len() > inside.height.into() => self.histogram(inside, tensor),
                 None => self.texts(inside, tensor.scalars().map(|value| Row::plain(value.to_string()))),
             };
         }
         let facts = facts(tensor);
-        let picture_height = if picture.is_some() {
+        let picture_height = if picture.is_some() || is_read {
             (inside.width / 2).min(inside.height - 15)
         } else {
             0
@@ -48,7 +50,9 @@ impl Canvas<'_> {
             Fill(1),
         ];
         let [top, middle, bottom, _] = Layout::vertical(heights).areas(inside);
-        if let Some(picture) = &picture {
+        if is_read {
+            self.meaning(top, shown);
+        } else if let Some(picture) = &picture {
             self.picture(top, picture);
         }
         self.texts(middle, facts);

@@ -10,7 +10,7 @@ use ratatui::{
     style::Style,
 };
 
-use super::{Border, Canvas, pixels, preview};
+use super::{Border, Canvas, meaning, pixels, preview};
 use crate::{
     app::{Mode, Plane, Row, Shown, Tone, Viewer},
     tensor::{Picture, Stats, ValueRange, brief, dims},
@@ -42,7 +42,11 @@ impl Canvas<'_> {
             (Mode::Histogram, ..) => self.histogram(body.union(bottom), tensor),
             (Mode::Picture, _, Some(picture)) => {
                 self.picture(body, &picture);
-                self.text(bottom, 0, caption(&picture, shown.range));
+                self.text(bottom, 0, meaning::caption(shown).unwrap_or_else(|| caption(&picture, shown.range)));
+            }
+            (Mode::Wave | Mode::Text, ..) if let Some(caption) = meaning::caption(shown) => {
+                self.meaning(body, shown);
+                self.text(bottom, 0, caption);
             }
             (_, Some(stats), _) => {
                 self.heat(body, &plane, stats);

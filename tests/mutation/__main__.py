@@ -10,7 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from . import tally
+from . import preparation, tally
 from .checks import CHECKS, Case
 from .gguf_keys import checks as gguf_checks
 from .gguf_keys import healthy as healthy_ggufs
@@ -45,7 +45,7 @@ def try_model(arguments: argparse.Namespace, healthy: Healthy) -> list[Result]:
 
 
 def parse_arguments() -> argparse.Namespace:
-    names = [check.name for check in CHECKS] + [check.name for check in gguf_checks.CHECKS]
+    names = [check.name for check in CHECKS] + [check.name for check in gguf_checks.CHECKS] + [preparation.CHECK]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", type=Path, help="the folder that `mutation.make` filled")
     parser.add_argument("binary", type=lambda path: Path(path).resolve())
@@ -70,6 +70,8 @@ def main() -> int:
         of_graphs = pool.map(partial(try_model, arguments), models)
         of_ggufs = pool.map(partial(gguf_trial.try_model, arguments), ggufs)
         results = [result for found in [*of_graphs, *of_ggufs] for result in found]
+    if preparation.CHECK in arguments.checks and not arguments.model:
+        results += preparation.try_all(arguments.binary, arguments.seed)
 
     for result in results:
         if result.outcome not in (Outcome.CAUGHT, Outcome.SOUND):

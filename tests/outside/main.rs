@@ -40,6 +40,7 @@ mod setups;
 mod soundness;
 mod stopping;
 mod support;
+mod tasks;
 mod terminal;
 mod text;
 mod trace;

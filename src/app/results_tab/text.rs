@@ -92,6 +92,7 @@ impl Results for TextResults {
                 .filter(|_| comparison.rankings.is_empty())
                 .map(|error| Row::warning(&error.message)),
         );
+        rows.extend(comparison.survey.lines().into_iter().map(|line| Row::prose(line, Tone::Plain)));
         rows.extend(notes(&comparison.notes));
         rows.extend(unchecked_rows(&comparison.checks));
         rows

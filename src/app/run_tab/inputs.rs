@@ -53,6 +53,7 @@ impl RunTab {
         let form = self.pipeline.input_form(name);
         let advice = match form {
             InputForm::Text(_) => "Type the text. For token ids, press Esc and use :set.",
+            InputForm::File(_) => "Type the path of the file.",
             InputForm::ValueOrShape => {
                 "Type a literal or the path of a .npy file. Or press Esc, and :pin NAME=1,10 for random values."
             }

@@ -37,7 +37,7 @@ use crate::{
         lineage::Lineage,
         workflow::{ComponentId, Invoke, Plan, Program, StepId, StepShape, ValueId},
     },
-    tensor::ValueRange,
+    tensor::{Tensor, ValueRange},
 };
 
 const REFUSED: &str = "the workflow is refused, so it cannot run; see the Findings tab";
@@ -202,6 +202,13 @@ impl RunTab {
     fn latest(&self, is_meant: impl Fn(usize) -> bool) -> Option<&Invocation> {
         let invocations = self.snapshot.moment.latest.iter().flatten();
         Some(invocations.filter(|done| is_meant(done.op)).max_by_key(|done| done.index)?)
+    }
+
+    /// The last value of this name that has been computed. A replay puts its component's name first.
+    pub(super) fn tensor_named(&self, name: &str) -> Option<Tensor> {
+        let values = self.plan().values.iter_enumerated().rev();
+        let mut named = values.filter(|(_, value)| value.name.rsplit('.').next() == Some(name));
+        named.find_map(|(id, _)| self.state().value(id)).cloned()
     }
 
     pub(super) fn shown(&self, subject: &Subject) -> Option<Shown> {

@@ -3,7 +3,7 @@
 use super::{RunTab, emitted, inner_watches::InnerWatch, summary::summary};
 use crate::{
     app::{Link, Piece, Row, Rows, Subject, Tone, tree::sort_numbered},
-    engine::{background::worker::Snapshot, run::Setting},
+    engine::{background::worker::Snapshot, pipeline::TaskAnswer, run::Setting},
     graph::workflow::ValueId,
     tensor::Tensor,
 };
@@ -11,6 +11,7 @@ use crate::{
 enum Entry<'a> {
     Heading(&'static str),
     Value(ValueId),
+    Answer(String),
     Cache,
     Inner(&'a InnerWatch),
     Output(&'a str),
@@ -37,6 +38,8 @@ impl RunTab {
         sort_numbered(&mut inputs, |input| &input.name);
 
         let mut entries = section("Breaks on", conditions.map(|condition| Entry::Condition(&condition.text)));
+        let answer = self.pipeline.as_task().and_then(|task| task.answer(self.state()));
+        entries.extend(section("Answer", answer.iter().flat_map(TaskAnswer::lines).map(Entry::Answer)));
         entries.extend(section("Watches", watches.chain(self.inner_watches.iter().map(Entry::Inner))));
         entries.extend(section("State", self.state_entries()));
         entries.extend(section("Outputs", self.output_entries()));
@@ -97,6 +100,7 @@ impl RunTab {
         let entries = self.entries();
         Rows::new(entries.len(), move |index| match entries[index] {
             Entry::Heading(title) => Row::heading(title),
+            Entry::Answer(ref line) => Row::prose(line, Tone::Strong),
             Entry::Condition(text) => Row::of("● ", Tone::Bad)
                 .then(text, Tone::Plain)
                 .to(Link::Prompt(format!("break {text}"))),

@@ -16,6 +16,7 @@ fn argument(flag: &'static Flag) -> Arg {
     let argument = Arg::new(flag.name).long(flag.name).value_name(flag.value_name).help(flag.help);
     match flag.syntax {
         Syntax::Text => argument.allow_hyphen_values(true),
+        Syntax::Texts => argument.allow_hyphen_values(true).action(ArgAction::Append),
         Syntax::Number => argument.allow_negative_numbers(true),
         Syntax::Word => argument,
         Syntax::Switch => argument.action(ArgAction::Set).num_args(0).default_missing_value("true"),
@@ -40,7 +41,7 @@ impl FromArgMatches for PipelineFlags {
         let mut request = Request::default();
         for flag in all_flags() {
             for value in matches.get_many::<String>(flag.name).into_iter().flatten() {
-                request = request.with(flag, value);
+                request = request.and(flag, value);
             }
         }
         Ok(Self(request))

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::stopped::Stopped;
 use crate::{
-    engine::{debugger::Debugger, run::outputs::OutputView},
+    engine::{debugger::Debugger, pipeline::TaskAnswer, run::outputs::OutputView},
     finding::Printable,
     tensor::{counted, duration},
 };
@@ -26,6 +26,11 @@ pub struct Report {
     /// The new tokens of a text model. In a terminal they have been printed as they came.
     #[serde(skip_serializing_if = "Option::is_none")]
     text: Option<String>,
+    /// The fields of what a model of another task has answered.
+    #[serde(flatten)]
+    answer: Option<Value>,
+    #[serde(skip)]
+    answer_lines: Vec<String>,
     /// By the name of their group, such as `scheduler`.
     #[serde(flatten)]
     settings: BTreeMap<&'static str, Settings>,
@@ -89,7 +94,15 @@ impl Report {
             });
             settings.insert(group.name, Settings(described.collect()));
         }
+        let task = if generator.is_some() {
+            None
+        } else {
+            debugger.pipeline.as_task()
+        };
+        let answer = task.and_then(|task| task.answer(run));
         Self {
+            answer: answer.as_ref().map(TaskAnswer::fields),
+            answer_lines: answer.as_ref().map(TaskAnswer::lines).unwrap_or_default(),
             invocations: run.invocations,
             text: generator.map(|generator| generator.text(&generator.generated(run).tokens)),
             settings,
@@ -115,6 +128,7 @@ impl Printable for Report {
         };
         let mut lines: Vec<_> = settings.map(line).collect();
         lines.extend(self.outputs.lines());
+        lines.extend_from_slice(&self.answer_lines);
         let invocations = counted(self.invocations, "invocation");
         lines.push(match &self.stopped {
             Some(stopped) => stopped.line(&invocations),

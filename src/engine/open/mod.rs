@@ -8,7 +8,7 @@ use std::{
 
 use super::{
     census::subjects::Subject,
-    pipeline::{PathError, Pipeline, Recognised, Request, Target, unreadable},
+    pipeline::{Legend, PathError, Pipeline, Recognised, Request, Target, unreadable},
 };
 use crate::{
     finding::{Finding, Unchecked},
@@ -33,6 +33,8 @@ pub struct Opened {
     pub record: Option<Arc<Record>>,
     /// The ONNX graphs.
     pub subjects: Vec<Subject>,
+    /// Only the interface reads it.
+    pub legend: Legend,
 }
 
 /// A path, with the flags that say how to open it.

@@ -23,6 +23,8 @@ pub enum RequestError {
         wanted: String,
         text: String,
     },
+    #[error("{kind} takes one --prompt; `diff` and `repair` take several with --prompts FILE")]
+    SeveralPrompts { kind: &'static str },
     #[error("write the setting as KEY=VALUE")]
     NotAssignment,
     #[error("the workflow has no input `{name}`; it has {}", listed(known))]
@@ -67,6 +69,8 @@ pub enum ValueError {
     NoArray { arrays: Vec<String> },
     #[error("that is {given}")]
     OtherType { given: Tensor },
+    #[error("it has {bytes} bytes, and {wanted}")]
+    RawSize { bytes: usize, wanted: String },
     #[error("it is given twice")]
     GivenTwice,
 }
@@ -85,7 +89,7 @@ impl From<RequestError> for Finding {
         let under = |rule| Self::error(rule, message);
         match error {
             ForeignFlag { flag, .. } | FlagValue { flag, .. } => under(&RUN_INPUT).about(format!("--{flag}")),
-            NotAssignment => under(&RUN_INPUT),
+            NotAssignment | SeveralPrompts { .. } => under(&RUN_INPUT),
             UnknownInput { name, suggestion, .. } => under(&RUN_INPUT).about(name).help(suggestion),
             UnnamedInput { path, .. } => under(&RUN_INPUT).about(path),
             Value { name, .. } | GivenTwice { name } => under(&RUN_INPUT).about(name),

@@ -12,6 +12,8 @@ pub struct Flag {
 pub enum Syntax {
     /// Free text, which may start with a hyphen.
     Text,
+    /// The same, any number of times.
+    Texts,
     Number,
     Word,
     /// It takes no value on the command line, and `true` or `false` after `:set`.
@@ -23,8 +25,43 @@ pub enum Syntax {
 pub const PROMPT: Flag = Flag {
     name: "prompt",
     value_name: "TEXT",
+    syntax: Syntax::Texts,
+    help: "The prompt, turned into tokens by the folder's tokenizer; a model of sentences takes several",
+};
+
+pub const PROMPT_NAME: Flag = Flag {
+    name: "prompt-name",
+    value_name: "NAME",
+    syntax: Syntax::Word,
+    help: "For an embedding model: put the folder's prompt of this name, such as query, before each text",
+};
+
+pub const IMAGE: Flag = Flag {
+    name: "image",
+    value_name: "FILE",
+    syntax: Syntax::Word,
+    help: "A JPEG, PNG, WebP or BMP picture, prepared as the model's folder says",
+};
+
+pub const AUDIO: Flag = Flag {
+    name: "audio",
+    value_name: "FILE",
+    syntax: Syntax::Word,
+    help: "A WAV, MP3, FLAC or Ogg sound at any sample rate",
+};
+
+pub const PHONEMES: Flag = Flag {
+    name: "phonemes",
+    value_name: "IPA",
     syntax: Syntax::Text,
-    help: "The prompt, turned into tokens by the folder's tokenizer",
+    help: "For a Piper voice: what to say, as `espeak-ng -q --ipa TEXT` prints it",
+};
+
+pub const PREPROCESSOR_CONFIG: Flag = Flag {
+    name: "preprocessor-config",
+    value_name: "KEY=VALUE",
+    syntax: Syntax::Assignments,
+    help: "Override one setting of how a picture, a sentence or a sound is prepared, such as resample=2",
 };
 
 pub const NEGATIVE_PROMPT: Flag = Flag {

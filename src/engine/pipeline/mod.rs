@@ -6,6 +6,8 @@ mod error;
 mod flags;
 mod gguf;
 mod graph_file;
+mod legend;
+mod media;
 mod native;
 mod open;
 mod package;
@@ -14,7 +16,9 @@ mod recorded;
 mod replay;
 mod request;
 pub mod rules;
+mod samples;
 mod single;
+mod task;
 mod text;
 mod unrunnable;
 mod values;
@@ -25,16 +29,18 @@ use std::{
 };
 
 pub use capabilities::{
-    ForeignDecoder, Generated, Labels, Makeup, Pass, Precision, ROPE_BASE, Replay, Stage, Stated, Stream,
-    TokenGenerator,
+    Detection, ForeignDecoder, Generated, Labels, Makeup, Pass, Precision, ROPE_BASE, Replay, Stage, Stated, Stream,
+    Task, TaskAnswer, TokenGenerator,
 };
 pub use error::RequestError;
 pub use flags::{Flag, PROMPT, Syntax};
 pub use gguf::flags::{CACHE_TYPE, FLASH_ATTENTION, GPU_LAYERS, LLAMA_CPP};
+pub use legend::{Legend, Meaning};
 use open::{Metadata, Opening};
 pub use open::{OpenError, PathError, Recognised, Target, check_runnable, open, open_runnable, unreadable};
 pub use recorded::source_of;
 pub use request::Request;
+pub use samples::{Sample, Samples, SamplesError, is_hidden};
 pub use text::{chat, flags::CHAT, tokens::recorded_text};
 pub use unrunnable::what_would_run;
 pub use values::replacement;
@@ -57,6 +63,7 @@ use crate::{
 const KINDS: &[&Kind] = &[
     &package::KIND,
     &diffusion::KIND,
+    &task::KIND,
     &text::KIND,
     &single::KIND,
     &replay::KIND,
@@ -92,6 +99,8 @@ pub struct Prepared {
 pub enum InputForm {
     /// As the text of this flag.
     Text(&'static Flag),
+    /// As the file that this flag names.
+    File(&'static Flag),
     /// As a literal or a file.
     Value,
     /// As a literal or a file, or by pinning the shape of values that are made up.
@@ -110,6 +119,9 @@ pub trait Pipeline: Send + Sync {
     /// Its program must be one that [can start](Program::can_start).
     fn start(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Run, Finding> {
         self.kind().check_flags(request)?;
+        if request.values(&PROMPT).count() > 1 && !self.takes_several_prompts() {
+            return Err(RequestError::SeveralPrompts { kind: self.kind().noun }.into());
+        }
         let Prepared { supply, setup } = self.prepare(request, warnings)?;
         Ok(Run::start(&self.program().plan, &supply, setup)?)
     }
@@ -120,6 +132,14 @@ pub trait Pipeline: Send + Sync {
 
     fn as_foreign_decoder(&self) -> Option<&dyn ForeignDecoder> {
         None
+    }
+
+    fn as_task(&self) -> Option<&dyn Task> {
+        None
+    }
+
+    fn takes_several_prompts(&self) -> bool {
+        false
     }
 
     fn as_replay(&self) -> Option<&dyn Replay> {
@@ -261,7 +281,7 @@ impl Kind {
 impl InputForm {
     pub fn text_flag(&self) -> Option<&'static Flag> {
         match self {
-            Self::Text(flag) => Some(flag),
+            Self::Text(flag) | Self::File(flag) => Some(flag),
             Self::Value | Self::ValueOrShape => None,
         }
     }

@@ -19,7 +19,16 @@ pub struct Request {
 }
 
 impl Request {
+    /// In place of what the flag had, unless it takes assignments.
     pub fn with(mut self, flag: &'static Flag, value: impl Into<String>) -> Self {
+        if flag.syntax != Syntax::Assignments {
+            self.remove_flag(flag);
+        }
+        self.and(flag, value)
+    }
+
+    /// Beside what the flag had.
+    pub fn and(mut self, flag: &'static Flag, value: impl Into<String>) -> Self {
         self.flags.push((flag, value.into()));
         self
     }
@@ -50,9 +59,11 @@ impl Request {
     }
 
     /// The other's count where both have one.
-    pub fn with_flags_of(mut self, other: &Self) -> Self {
-        self.flags.extend_from_slice(&other.flags);
-        self
+    pub fn with_flags_of(self, other: &Self) -> Self {
+        other
+            .flags
+            .iter()
+            .fold(self, |request, (flag, value)| request.with(flag, value))
     }
 
     /// Whether it says more than which files to open.
@@ -65,7 +76,7 @@ impl Request {
         self.flags.iter().map(|&(flag, _)| flag)
     }
 
-    fn values(&self, flag: &Flag) -> impl Iterator<Item = &str> {
+    pub(super) fn values(&self, flag: &Flag) -> impl Iterator<Item = &str> {
         self.flags
             .iter()
             .filter(move |(given, _)| *given == flag)

@@ -8,6 +8,8 @@ pub static RULES: &[&Rule] = &[
     &TEXT_LENGTH,
     &TEXT_SETTING,
     &TEXT_AUDIO,
+    &MEDIA_FILE,
+    &MEDIA_SETTING,
     &RECORD_MODEL,
     &RECORD_REPLAY,
     &RECORD_DIFFERS,
@@ -32,7 +34,7 @@ pub static TEXT_PORTS: Rule = Rule {
     id: "text/ports",
     fires_when: "A graph of a text model has no token ids or logits, or a cache whose shape cannot be worked out.",
     protects: "A graph is never fed by guesswork.",
-    usual_cause: "An embedding model or a classifier, or a decoder that takes embeddings.",
+    usual_cause: "A decoder that takes embeddings, or a language model that was exported without its head.",
     mend: "Open the graph as a lone file, or record your own program with `lineage-tui record`.",
 };
 
@@ -52,11 +54,27 @@ pub static TEXT_SETTING: Rule = Rule {
     mend: "Override it with `--generation-config KEY=VALUE`.",
 };
 
+pub static MEDIA_FILE: Rule = Rule {
+    id: "media/file",
+    fires_when: "A picture or a sound cannot be read, is cut short, or is past its limit.",
+    protects: "A part that is missing is never taken for grey or for silence.",
+    usual_cause: "A download that failed, or a format such as HEIC, AVIF or Opus.",
+    mend: "Convert or cut the file.",
+};
+
+pub static MEDIA_SETTING: Rule = Rule {
+    id: "media/setting",
+    fires_when: "A setting of the preparation is one that we cannot reproduce. It is a warning if the folder lacks one.",
+    protects: "A model is never fed otherwise than by its own library without a word.",
+    usual_cause: "An image processor that tiles or pads, or an embedding model with a dense layer outside its graph.",
+    mend: "Override it with `--preprocessor-config`, or record your own program with `lineage-tui record`.",
+};
+
 pub static TEXT_AUDIO: Rule = Rule {
     id: "text/audio",
-    fires_when: "The audio file cannot be read, or is longer than the model hears at once.",
+    fires_when: "Whisper's sound cannot be read, or is longer than this model can hear.",
     protects: "Sound that was dropped is never taken for silence.",
-    usual_cause: "An MP3 named .wav, or a recording of more than 30 seconds.",
+    usual_cause: "A format such as Opus, or a long recording for a model that has no timestamps.",
     mend: "Convert or cut the file.",
 };
 

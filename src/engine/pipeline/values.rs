@@ -13,11 +13,11 @@ use crate::{
     finding::did_you_mean,
     format::{
         files::{self, has_extension},
-        npy, onnx,
+        npy, onnx, picture,
         workflow::InputSource,
     },
     graph::workflow::{InputSlot, Plan},
-    tensor::{DType, Literal, Tensor, element_count},
+    tensor::{DType, Literal, MAX_BUILT_BYTES, Tensor, byte_count, dims, element_count},
 };
 
 /// By the name of the input.
@@ -27,12 +27,41 @@ pub type Tensors = BTreeMap<String, Tensor>;
 pub struct Template {
     pub dtype: DType,
     pub shape: Vec<usize>,
+    /// The axes that the port leaves open, which are 1 in the shape.
+    pub open_axes: Vec<usize>,
 }
 
 impl Template {
     /// For an input whose scalar is one element.
     pub fn of_one(dtype: DType) -> Self {
-        Self { dtype, shape: vec![1] }
+        Self { dtype, shape: vec![1], open_axes: vec![0] }
+    }
+
+    /// For an input of one of our own plans, whose contract starts with its dtype.
+    pub fn declared(slot: &InputSlot) -> Self {
+        let declared = slot.input.contract.dtype_name.split('[').next().and_then(DType::from_name);
+        Self::of_one(declared.unwrap_or(DType::I64))
+    }
+
+    /// The file's size gives one open axis. A first axis beside another is taken for a batch of one.
+    fn read_raw(self, path: &Path) -> Result<Tensor, Cause> {
+        let Self { dtype, mut shape, open_axes } = self;
+        let bytes = files::read(path, MAX_BUILT_BYTES)?;
+        let least = byte_count(dtype, &shape).unwrap_or(0);
+        let wanted = match open_axes[..] {
+            [] if bytes.len() == least => None,
+            [] => Some(format!("{dtype}{} takes {least}", dims(&shape))),
+            [axis] | [0, axis] if least > 0 && bytes.len().is_multiple_of(least) && !bytes.is_empty() => {
+                shape[axis] = bytes.len() / least;
+                None
+            }
+            [_] | [0, _] => Some(format!("the input takes a multiple of {least}")),
+            _ => Some("that does not settle the input's shape; give it with --pin".into()),
+        };
+        match wanted {
+            Some(wanted) => Err(ValueError::RawSize { bytes: bytes.len(), wanted }.into()),
+            None => Ok(Tensor::new(dtype, shape, bytes)?),
+        }
     }
 }
 
@@ -56,6 +85,9 @@ fn read_file(name: &str, path: &Path) -> Result<Tensor, Cause> {
         let (_, tensor) = onnx::read_tensor(path)?;
         return Ok(tensor);
     }
+    if picture::is_picture_name(path) {
+        return Ok(picture::read(path)?);
+    }
     if !has_extension(path, "npz") {
         return Ok(npy::read(path)?);
     }
@@ -67,7 +99,11 @@ fn read_file(name: &str, path: &Path) -> Result<Tensor, Cause> {
     Err(ValueError::NoArray { arrays }.into())
 }
 
-fn to_tensor(name: &str, text: &str, Template { dtype, shape }: Template) -> Result<Tensor, Cause> {
+fn to_tensor(name: &str, text: &str, template: Template) -> Result<Tensor, Cause> {
+    if is_raw_name(Path::new(text)) && template.dtype.is_numeric() {
+        return template.read_raw(&files::typed_path(Path::new(text)));
+    }
+    let Template { dtype, shape, .. } = template;
     if dtype == DType::String && !names_tensor_file(Path::new(text)) {
         return Ok(strings(text, shape));
     }
@@ -81,6 +117,11 @@ pub fn refusal(slot: &InputSlot, text: &str, why: Cause) -> RequestError {
     let name = slot.name.to_string();
     let subject = format!("the input `{name}`, {},", slot.input.contract);
     RequestError::Value { name, subject, text: text.into(), why }
+}
+
+/// A dump of little-endian elements, with no header.
+pub fn is_raw_name(path: &Path) -> bool {
+    ["bin", "raw", "dat"].iter().any(|extension| has_extension(path, extension))
 }
 
 fn names_tensor_file(path: &Path) -> bool {
@@ -98,7 +139,11 @@ fn strings(text: &str, mut shape: Vec<usize>) -> Tensor {
 
 /// A literal or a file, of the old tensor's dtype and shape. A lone scalar fills it.
 pub fn replacement(name: &str, text: &str, old: &Tensor) -> Result<Tensor, RequestError> {
-    let template = Template { dtype: old.dtype(), shape: old.shape().to_vec() };
+    let template = Template {
+        dtype: old.dtype(),
+        shape: old.shape().to_vec(),
+        open_axes: Vec::new(),
+    };
     let why = match to_tensor(name, text, template) {
         Ok(new) if new.dtype() == old.dtype() && new.shape() == old.shape() => return Ok(new),
         Ok(given) => ValueError::OtherType { given }.into(),

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Repair, RepairError, bench::Bench, error::Nonfinite, samples::Sample};
+use super::{Repair, RepairError, bench::Bench, error::Nonfinite};
+use crate::engine::pipeline::Sample;
 use crate::{
     engine::{
         debugger::{Debugger, Goal, Stop, Stride, Unseen},

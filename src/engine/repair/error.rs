@@ -2,10 +2,8 @@
 
 use std::{collections::BTreeSet, io, path::PathBuf};
 
-use super::{
-    rules::{REPAIR_INPUTS, REPAIR_MADE_UP, REPAIR_REFERENCE, REPAIR_TARGET},
-    samples::SamplesError,
-};
+use super::rules::{REPAIR_INPUTS, REPAIR_MADE_UP, REPAIR_REFERENCE, REPAIR_TARGET};
+use crate::engine::pipeline::SamplesError;
 use crate::{
     engine::{
         context::Cancelled,

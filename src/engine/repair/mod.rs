@@ -13,7 +13,6 @@ mod part;
 mod quantised;
 mod question;
 pub mod rules;
-mod samples;
 mod score;
 mod verdict;
 mod verify;
@@ -34,7 +33,8 @@ pub use score::{Score, Target, decibels};
 pub use whole_run::RunOutput;
 pub use write::check_writable;
 
-use self::{bench::Bench, samples::Samples};
+use self::bench::Bench;
+use super::pipeline::Samples;
 use super::{
     context::Context,
     debugger::Debugger,
@@ -121,7 +121,7 @@ impl Repair {
     ) -> Result<Self, RepairError> {
         let mut repair = Self {
             target: Target::of(question.min_snr, question.reference.is_some()),
-            samples: Samples::of(request, &question.prompts, &exact.program().plan)?,
+            samples: Samples::of(request, &question.prompts, &*exact)?,
             question,
             parts: Vec::new(),
             run: Vec::new(),

@@ -7,12 +7,11 @@ use super::{
     bench::{Bench, Candidate, run_call},
     calls::each_call,
     feedback::Feedback,
-    samples::Sample,
     score::{Score, Scorer},
     substituting,
     whole_run::{self, RunOutput},
 };
-use crate::engine::{debugger::Debugger, probe::Call};
+use crate::engine::{debugger::Debugger, pipeline::Sample, probe::Call};
 
 /// So many of the invocations that miss the target join the next search.
 const MOST_MISSES: usize = 4;

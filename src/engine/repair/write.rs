@@ -6,7 +6,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Question, Repair, RepairError, samples::is_hidden};
+use super::{Question, Repair, RepairError};
+use crate::engine::pipeline::is_hidden;
 use crate::{
     engine::pipeline::{Pipeline, open_runnable},
     format::{

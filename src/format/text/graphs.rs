@@ -31,13 +31,15 @@ pub struct GraphFiles {
     pub first_decoder: Option<String>,
 }
 
-fn onnx_files(folder: &Path) -> Vec<String> {
+/// Relative to the folder, in the order of their names, and those under `onnx` last.
+pub fn onnx_files(folder: &Path) -> Vec<String> {
     let mut files = Vec::new();
     for prefix in ["", "onnx/"] {
         let entries = fs::read_dir(folder.join(prefix)).into_iter().flatten().flatten();
         let models = entries.filter(|entry| has_extension(&entry.path(), "onnx"));
         files.extend(models.map(|entry| format!("{prefix}{}", entry.file_name().to_string_lossy())));
     }
+    files.sort_by_key(|file| (file.contains('/'), file.clone()));
     files
 }
 

@@ -11,7 +11,7 @@ use std::path::Path;
 
 pub use chat::{Chat, ChatTemplate, Message};
 pub use error::FolderError;
-pub use graphs::{GraphFiles, is_text_folder};
+pub use graphs::{GraphFiles, is_text_folder, onnx_files};
 use serde_json::Value;
 
 use super::{

@@ -234,6 +234,30 @@ pub mod gguf {
     }
 }
 
+/// Whether a few steps make one tensor from another.
+pub mod relation {
+    /// The error that float32 arithmetic leaves in an element, as a share of the largest.
+    pub const EXACT: f64 = 2e-6;
+    /// The same, after a pass through float16.
+    pub const ROUNDED: f64 = 2e-3;
+    /// No error may be a larger share of the values' spread, or any line would fit values that hardly vary.
+    pub const MOST_OF_SPREAD: f64 = 0.05;
+    /// Whole numbers may have been rounded, if they spread so far that this says nothing for a line.
+    pub const HALF_A_LEVEL: f64 = 0.51;
+    pub const LEAST_SPREAD_OF_LEVELS: f64 = 10.0;
+    /// How far a factor and an offset may be from changing nothing: between equal pictures, and resampled ones.
+    pub const SAME_LINE: f64 = 1e-3;
+    pub const SAME_ROUGH_LINE: f64 = 0.05;
+    /// The error of a probability or of a unit vector's element, as a share of the largest.
+    pub const ACTIVATED: f32 = 1e-3;
+
+    /// What another resampler may change, as a share of the spread: in single pixels, and in the means of blocks.
+    pub const MOST_IN_DETAIL: f64 = 0.7;
+    pub const MOST_IN_BLOCKS: f64 = 0.15;
+    /// Its error is this many times as large at edges as elsewhere.
+    pub const LEAST_AT_EDGES: f64 = 1.15;
+}
+
 /// A language model in llama.cpp against its twin. `docs/gguf.md` has the measurements.
 pub mod llama {
     /// A block that adds less than this share of its output is measured against that share, since the sum is rounded.

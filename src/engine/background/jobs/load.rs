@@ -5,7 +5,7 @@ use std::{path::Path, sync::Arc};
 use crate::engine::{
     diagnose::trace::{check_exist, gguf::GgufTrace},
     open::{Opened, Source, short_name},
-    pipeline::PathError,
+    pipeline::{Legend, PathError},
 };
 
 pub struct Loaded {
@@ -17,7 +17,9 @@ pub struct Loaded {
 pub fn load(source: &Source) -> Result<Loaded, PathError> {
     match source {
         Source::Path(opener) => {
-            let opened = opener.open()?;
+            let mut opened = opener.open()?;
+            let graphs: Vec<_> = opened.subjects.iter().map(|subject| &*subject.graph.model).collect();
+            opened.legend = Legend::of(&graphs, opened.pipeline.as_ref(), &opener.request);
             match &opener.checkpoint {
                 None => Ok(Loaded { opened, trace: None }),
                 Some(checkpoint) if opened.weights.is_some() => traced(opened, checkpoint, &opener.path),

@@ -26,7 +26,7 @@ pub static PROMPTS: Parameter = Parameter {
     ..Parameter::new(
         "prompts",
         Syntax::Lines("FILE"),
-        "For text models: compare over each line of this file as a prompt",
+        "For models of text: compare over each line of this file as a prompt",
     )
 };
 pub static VARIANT_B: Parameter = Parameter::new(

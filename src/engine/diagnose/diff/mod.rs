@@ -3,6 +3,7 @@
 mod blocks;
 mod cost;
 mod diagnosis;
+mod figure;
 mod modules;
 mod operand;
 mod operators;
@@ -11,6 +12,7 @@ mod recorded_text;
 mod rerun;
 pub mod rules;
 mod runs;
+mod survey;
 mod text_model;
 mod tokenizers;
 mod tokens;
@@ -25,6 +27,7 @@ pub use modules::{ModuleDiff, ModuleVerdict};
 use operand::Operand;
 pub use operators::OperatorGap;
 pub use runs::{Gap, Role, RunDiff};
+use survey::Survey;
 pub use tokens::{ComparedToken, TokenDiff};
 
 use super::{DiagnosisError, Question};
@@ -65,20 +68,28 @@ fn diff(question: &Question, context: &Context) -> Result<Diff, DiagnosisError> 
             of_b = of_b.with(flag, value);
         }
     }
-    let a = Operand::open(paths[0], of_a)?;
-    let b = Operand::open(paths[1], of_b.with_variant(arguments.word(&VARIANT_B)))?;
+    let mut a = Operand::open(paths[0], of_a)?;
+    let mut b = Operand::open(paths[1], of_b.with_variant(arguments.word(&VARIANT_B)))?;
+    let takes_texts = |side: &Operand| side.pipeline.as_ref().is_some_and(|pipeline| pipeline.takes_several_prompts());
+    let texts = if takes_texts(&a) && takes_texts(&b) {
+        prompts
+    } else {
+        None
+    };
+    let survey = Survey::take([&mut a, &mut b], texts.unwrap_or_default(), &options)?;
     if let Some(mut sides) = operand::text_models(&a, &b, context)? {
-        let diff = TokenDiff::of(&mut sides, prompts, &options);
-        return diff.map(|diff| Diff::Tokens(diff.into())).map_err(DiagnosisError::refused);
+        let mut diff = TokenDiff::of(&mut sides, prompts, &options).map_err(DiagnosisError::refused)?;
+        diff.survey = survey;
+        return Ok(Diff::Tokens(diff.into()));
     }
-    if prompts.is_some() {
+    if prompts.is_some() && texts.is_none() {
         return Err(DiagnosisError::usage("--prompts is for text models"));
     }
     if let Some(diff) = recorded_text::diff(&a, &b, &options)? {
         return Ok(Diff::Tokens(diff.into()));
     }
     let (reference, other) = reference_and_other(a, b);
-    diff_records(&reference, &other, &options)
+    diff_records(&reference, &other, survey, &options)
 }
 
 /// The user names the reference last. This is the one place at which A and B change their order.
@@ -88,7 +99,12 @@ fn reference_and_other<T>(a: T, b: T) -> (T, T) {
     (b, a)
 }
 
-fn diff_records(reference: &Operand, other: &Operand, options: &Options) -> Result<Diff, DiagnosisError> {
+fn diff_records(
+    reference: &Operand,
+    other: &Operand,
+    survey: Survey,
+    options: &Options,
+) -> Result<Diff, DiagnosisError> {
     let scratch = tempfile::tempdir().map_err(unreadable(&std::env::temp_dir()))?;
     let mut warnings = Vec::new();
     let record = Arc::new(other.record(&scratch.path().join("A.run"), &mut warnings, options.context)?);
@@ -109,6 +125,7 @@ fn diff_records(reference: &Operand, other: &Operand, options: &Options) -> Resu
     }
     warnings.dedup_by(|later, earlier| later.message == earlier.message);
     diff.findings.extend(warnings);
+    diff.survey = survey;
     Ok(Diff::Runs(diff.into()))
 }
 

@@ -63,7 +63,7 @@ pub fn text_models<'a>(
     Ok(a.text_model(context)?.zip(b.text_model(context)?).map(Into::into))
 }
 
-fn debugger(pipeline: &Arc<dyn Pipeline>, context: &Context) -> Result<Debugger, DiagnosisError> {
+pub fn debugger(pipeline: &Arc<dyn Pipeline>, context: &Context) -> Result<Debugger, DiagnosisError> {
     check_runnable(&**pipeline)?;
     Ok(Debugger::new(pipeline.clone(), context.clone()))
 }

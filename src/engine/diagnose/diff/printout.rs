@@ -5,13 +5,15 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::{
-    Diff, ModuleDiff, OperatorGap, RunDiff, StageGap, TokenDiff, percent, rerun::Site, runs::Growth,
+    Diff, ModuleDiff, OperatorGap, RunDiff, StageGap, TokenDiff, percent,
+    rerun::Site,
+    runs::{ChangedInput, Growth},
     tokens::ComparedPrompt,
 };
 use crate::{
     engine::diagnose::Report,
     finding::{Printout, Verdict},
-    tensor::{Distance, Scalar, brief, compare::Measure},
+    tensor::{Distance, Scalar, brief, compare::Measure, relation::Relation},
 };
 
 /// How many lines a list has at most in the text.
@@ -34,15 +36,22 @@ impl RunDiff {
             let place = json!({"iteration": iteration, "component": component, "port": port});
             joined([place, distance_fields(distance)])
         };
-        json!({
+        let input = |ChangedInput { entry, port, relation }: &ChangedInput| {
+            let call = &self.record.entries[*entry];
+            let place = place_fields(Some(&call.component), call.iteration, Some(*entry), Some(port));
+            joined([place, relation_fields(relation.as_ref())])
+        };
+        let own = json!({
             "headline": self.headline(),
             "first": self.first_fields(),
+            "inputs": Value::from_iter(self.inputs.iter().map(input)),
             "growth": Value::from_iter(self.growth().into_iter().map(point)),
             "operators": Value::from_iter(self.ranking.iter().map(operator_fields)),
             "notes": self.notes,
             "unreferenced": self.unreferenced,
             "unused": self.unused,
-        })
+        });
+        joined([own, self.survey.fields()])
     }
 
     fn first_fields(&self) -> Option<Value> {
@@ -57,11 +66,18 @@ impl RunDiff {
             None => place_fields(None, None, None, Some(&gap.name)),
         };
         let site = gap.site.as_ref().or(self.culprit.as_ref().map(|culprit| &culprit.site));
-        Some(joined([place, site_fields(site), error_fields(&gap.measure, Reference::B)]))
+        Some(joined([
+            place,
+            site_fields(site),
+            error_fields(&gap.measure, Reference::B),
+            relation_fields(self.relation.as_ref()),
+        ]))
     }
 
     fn lines(&self) -> Vec<String> {
         let mut lines = opening_lines(self.headline(), &self.notes);
+        lines.extend(self.survey.lines());
+        lines.extend(self.explanations());
         let growth = self.growth();
         // Counted from the end, so that the last iteration is among them.
         let shown = growth.iter().rev().step_by(growth.len().div_ceil(SHOWN).max(1)).rev();
@@ -79,7 +95,7 @@ impl RunDiff {
 impl TokenDiff {
     fn fields(&self) -> Value {
         let prompt = |prompt: &ComparedPrompt| joined([json!({"prompt": prompt.prompt}), json!(prompt.figures())]);
-        json!({
+        let own = json!({
             "headline": self.headline(),
             "first": self.first_fields(),
             "text": joined([json!({"tokens": Vec::from_iter(self.tokens())}), json!(self.figures())]),
@@ -88,7 +104,8 @@ impl TokenDiff {
             "prompts": Value::from_iter(self.prompts.iter().map(prompt)),
             "operators": Value::from_iter(self.ranked().into_iter().map(|(_, gap)| operator_fields(gap))),
             "notes": self.notes,
-        })
+        });
+        joined([own, self.survey.fields()])
     }
 
     fn first_fields(&self) -> Option<Value> {
@@ -106,6 +123,7 @@ impl TokenDiff {
 
     fn lines(&self) -> Vec<String> {
         let mut lines = opening_lines(self.headline(), &self.notes);
+        lines.extend(self.survey.lines());
         if self.prompts.len() > 1 {
             let mut prompts: Vec<_> = self.prompts.iter().collect();
             prompts.sort_by(|a, b| b.figures().mean_kl.total_cmp(&a.figures().mean_kl));
@@ -202,6 +220,15 @@ fn operator_fields(gap: &OperatorGap) -> Value {
 
 fn place_fields(component: Option<&str>, iteration: Option<u64>, call: Option<usize>, port: Option<&str>) -> Value {
     json!({"component": component, "iteration": iteration, "invocation": call, "port": port})
+}
+
+/// Each is null if no relation was looked for.
+fn relation_fields(relation: Option<&Relation>) -> Value {
+    json!({
+        "relation": relation.map(Relation::steps),
+        "resampled": relation.map(|relation| relation.is_resampled),
+        "explanation": relation.map(Relation::to_string),
+    })
 }
 
 fn site_fields(site: Option<&Site>) -> Value {

@@ -41,6 +41,7 @@ pub struct TokenDiff {
     /// Whether the logits differ only by what the types of number usually cost.
     pub is_rounding: bool,
     has_other_tokens: bool,
+    pub survey: super::survey::Survey,
     pub notes: Vec<String>,
     pub findings: Vec<Finding>,
     pub checks: Checks,

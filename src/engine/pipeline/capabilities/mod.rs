@@ -3,12 +3,14 @@
 mod foreign;
 mod generated;
 mod makeup;
+mod task;
 
 use std::sync::Arc;
 
 pub use foreign::{ForeignDecoder, Pass};
 pub use generated::{Generated, Stream};
 pub use makeup::{EPSILON, Makeup, Precision, ROPE_BASE, Stage, Stated};
+pub use task::{Detection, Label, Segment, Task, TaskAnswer};
 
 use super::{Pipeline, Request};
 use crate::{

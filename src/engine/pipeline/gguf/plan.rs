@@ -33,7 +33,7 @@ pub fn decoder() -> Decoder {
 pub fn plan(file: &str) -> Plan {
     let mut builder = PlanBuilder::default();
     builder.component(DECODER, Component::new(Implementation::Gguf { artifact: file.into() }));
-    token_loop::declare_outputs(&mut builder);
+    token_loop::declare_outputs(&mut builder, token_loop::Kept::All);
     let mut input = |name, contract| builder.required_input(name, described(contract));
     let max_new_tokens = input(MAX_NEW_TOKENS, "int64[1]");
     let prompt = input(PROMPT_TOKENS, "int64[1,prompt]");
@@ -60,7 +60,7 @@ pub fn plan(file: &str) -> Plan {
 
     let decode = call(DECODER, &[(INPUT_IDS, input_ids), (PAST, past), (FIRST_PASS, first_pass)]);
     let made = builder.invoke(decode.output(LOGITS, "decoder_logits").output(PRESENT, PRESENT));
-    let mut nexts = token_loop::sample_and_feed(&mut builder, made[0], fed, forced);
+    let mut nexts = token_loop::sample_and_feed(&mut builder, made[0], fed, forced, token_loop::Kept::All);
     nexts.push(made[1]);
     let afters = builder.end_loop(open, nexts.into_iter().map(Into::into).collect());
     builder.mark_as_cache([empty, past, made[1]].into_iter().chain(afters.last().copied()));

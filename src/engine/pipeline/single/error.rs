@@ -3,10 +3,13 @@
 use crate::{
     engine::{
         census::CensusError,
-        pipeline::error::{Cause, RequestError},
+        pipeline::{
+            error::{Cause, RequestError},
+            media::error::MediaError,
+        },
         run::rules::RUN_INPUT,
     },
-    finding::Finding,
+    finding::{Finding, listed},
     tensor::{SizeError, Tensor},
 };
 
@@ -30,6 +33,10 @@ pub enum InputError {
     },
     #[error("the input `{name}` cannot be made: {why}")]
     TooLarge { name: String, why: SizeError },
+    #[error("{file} does not fit just one of the model's inputs: {}", listed(ports))]
+    NoOnePort { file: String, ports: Vec<String> },
+    #[error(transparent)]
+    Media(#[from] MediaError),
     #[error(transparent)]
     Pins(#[from] CensusError),
     #[error(transparent)]
@@ -53,6 +60,8 @@ impl From<InputError> for Finding {
                 finding.about(name).help(help)
             }
             TooLarge { name, .. } => finding.about(name),
+            NoOnePort { file, .. } => finding.about(file).help("name the input, as in --input NAME=FILE".to_owned()),
+            Media(error) => error.into(),
             Pins(error) => error.into(),
             Request(error) => error.into(),
         }

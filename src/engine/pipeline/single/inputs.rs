@@ -6,13 +6,14 @@ use std::{
     sync::Arc,
 };
 
-use super::error::InputError;
+use super::{error::InputError, files};
 use crate::{
     engine::{
         census::subjects::{self, Subject},
         pipeline::{
             Request,
             error::Cause,
+            media::settings::Settings,
             rules::RUN_UNMATCHED,
             values::{Template, Tensors, given_tensors},
         },
@@ -61,10 +62,11 @@ impl Port {
             signature.dtype.unwrap_or(DType::F32)
         };
         let declared_extents = || Some(signature.shape?.iter().map(|dim| dim.fixed()).collect());
-        let extents = self.extents.clone().or_else(declared_extents);
+        let extents: Vec<_> = self.extents.clone().or_else(declared_extents).unwrap_or_default();
         Template {
             dtype,
-            shape: extents.into_iter().flatten().map(|extent| extent.unwrap_or(1)).collect(),
+            shape: extents.iter().map(|extent| extent.unwrap_or(1)).collect(),
+            open_axes: (0..extents.len()).filter(|&axis| extents[axis].is_none()).collect(),
         }
     }
 }
@@ -80,10 +82,13 @@ pub fn gather(
     plan: &Plan,
     graph: &Arc<Operators>,
     request: &Request,
+    settings: &mut Settings,
     warnings: &mut Vec<Finding>,
 ) -> Result<(Tensors, Option<MadeUp>), InputError> {
     let ports = ports(plan, graph, request)?;
-    let mut tensors = given_tensors(plan, request, |slot| ports[&*slot.name].template())?;
+    let request = &mut request.clone();
+    let mut tensors = files::take_from(request, &graph.model, settings)?;
+    tensors.extend(given_tensors(plan, request, |slot| ports[&*slot.name].template())?);
     for path in request.input_sets() {
         let set = read_set(&ports, graph, path, warnings);
         for (name, tensor) in set.map_err(|why| InputError::Set { path: path.into(), why })? {

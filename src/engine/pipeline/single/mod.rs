@@ -1,6 +1,7 @@
 //! A lone ONNX model, run as a plan of one invocation.
 
 mod error;
+mod files;
 mod inputs;
 
 use std::{
@@ -11,7 +12,16 @@ use std::{
 
 use typed_index_collections::ti_vec;
 
-use super::{InputForm, Kind, OpenError, Opening, Pipeline, Prepared, Request, flags::SEED, values::supply_of};
+use super::{
+    InputForm, Kind, Legend, OpenError, Opening, Pipeline, Prepared, Request, Task, TaskAnswer,
+    flags::{AUDIO, IMAGE, PREPROCESSOR_CONFIG, SEED, VARIANT},
+    media::{
+        folder::{is_sound_output, spoken_rate},
+        settings::Settings,
+        sounds,
+    },
+    values::supply_of,
+};
 use crate::{
     engine::{
         census::{
@@ -19,7 +29,7 @@ use crate::{
             subjects::{self, Subject},
         },
         pipeline::planning::described,
-        run::{Backend, OnnxBackend, Setup, rules::RUN_MADE_UP},
+        run::{Backend, OnnxBackend, Run, Setup, rules::RUN_MADE_UP},
     },
     finding::Finding,
     format::{
@@ -35,15 +45,24 @@ use crate::{
 pub const KIND: Kind = Kind {
     noun: "a lone model",
     marker: None,
-    flags: &[&SEED],
+    flags: &[&SEED, &IMAGE, &AUDIO, &PREPROCESSOR_CONFIG],
     takes_pins: true,
     recognise,
     open,
     read_metadata: None,
 };
 
+/// A folder whose task is not known.
+const OF_FOLDER: Kind = Kind {
+    noun: "a model whose task we do not know",
+    flags: &[&SEED, &IMAGE, &AUDIO, &PREPROCESSOR_CONFIG, &VARIANT],
+    ..KIND
+};
+
 /// The component has this name in every file, so that the records of two can be compared.
 const COMPONENT: &str = "model";
+
+const LOGITS: &str = "logits";
 
 /// Each output is a step, and each moment of a run holds a list of the steps.
 const MAX_PORTS: usize = 40_000;
@@ -53,6 +72,9 @@ const FEW_OUTPUTS: usize = 3;
 
 struct Single {
     graph: Arc<Operators>,
+    /// The other graphs of its folder, if a folder was opened. They are checked and can be browsed, but do not run.
+    others: Option<Vec<PathBuf>>,
+    legend: Legend,
     program: Arc<Program>,
 }
 
@@ -61,6 +83,10 @@ fn recognise(path: &Path) -> Option<PathBuf> {
 }
 
 fn open(path: &Path, _: &Request) -> Opening {
+    open_among(path, None)
+}
+
+pub(super) fn open_among(path: &Path, others: Option<Vec<PathBuf>>) -> Opening {
     let graph = Arc::new(Operators::open(path).map_err(OpenError::Refused)?);
     if graph.inputs().count() + graph.main().outputs.len() > MAX_PORTS {
         let name = path.display().to_string();
@@ -73,7 +99,8 @@ fn open(path: &Path, _: &Request) -> Opening {
     for (name, why) in graph.model.external_faults() {
         program.add_fault(component, Finding::error(&ONNX_EXTERNAL_DATA, format!("`{name}`: {why}")).about(name));
     }
-    Ok(Arc::new(Single { graph, program: program.into() }))
+    let legend = Legend::of(&[&graph.model], None, &Request::default());
+    Ok(Arc::new(Single { graph, others, legend, program: program.into() }))
 }
 
 fn file_name(graph: &Operators) -> String {
@@ -111,8 +138,14 @@ fn plan(graph: &Operators) -> Plan {
     if has_many {
         builder.begin_group(StepShape::Outputs, &format!("{} outputs", outputs.len()));
     }
+    let rate = spoken_rate(&graph.model.path);
     for (name, port) in outputs {
-        builder.output(name, Output::tensor(contract(port)));
+        let media = if is_sound_output(name) {
+            rate.map(sounds::as_media)
+        } else {
+            None
+        };
+        builder.output(name, Output { media, ..Output::tensor(contract(port)) });
         builder.add_emit(Emit::replace(name, values[name]));
     }
     if has_many {
@@ -123,7 +156,7 @@ fn plan(graph: &Operators) -> Plan {
 
 impl Pipeline for Single {
     fn kind(&self) -> &'static Kind {
-        &KIND
+        if self.others.is_some() { &OF_FOLDER } else { &KIND }
     }
 
     fn program(&self) -> &Arc<Program> {
@@ -131,13 +164,16 @@ impl Pipeline for Single {
     }
 
     fn prepare(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Prepared, Finding> {
-        let (tensors, made_up) = inputs::gather(&self.program.plan, &self.graph, request, warnings)?;
+        let mut settings = Settings::new(request);
+        let (tensors, made_up) = inputs::gather(&self.program.plan, &self.graph, request, &mut settings, warnings)?;
+        let settings = Some(settings.finish(warnings)?).filter(|group| !group.list.is_empty());
         if let Some(made_up) = &made_up {
             warnings.push(Finding::warning(&RUN_MADE_UP, made_up.to_string()));
         }
         let setup = Setup {
             backends: ti_vec![Arc::new(OnnxBackend) as Arc<dyn Backend>],
             made_up,
+            settings,
             ..Setup::default()
         };
         Ok(Prepared { supply: supply_of(tensors), setup })
@@ -150,13 +186,25 @@ impl Pipeline for Single {
 
     fn subjects(&self, findings: &mut Vec<Finding>) -> Vec<Subject> {
         let subjects = subjects::of_program(&self.program, findings).into_iter();
-        subjects
+        let mut subjects: Vec<_> = subjects
             .map(|subject| Subject { name: file_name(&self.graph), ..subject })
-            .collect()
+            .collect();
+        for path in self.others.iter().flatten() {
+            match Operators::open(path) {
+                Ok(graph) => subjects.push(Subject::lone(file_name(&graph), graph.into())),
+                Err(refusals) => findings.extend(refusals),
+            }
+        }
+        subjects
     }
 
-    fn name_in_messages<'a>(&self, _: &'a Subject) -> Option<&'a str> {
-        None
+    fn name_in_messages<'a>(&self, subject: &'a Subject) -> Option<&'a str> {
+        self.others.as_ref().map(|_| &*subject.name)
+    }
+
+    fn as_task(&self) -> Option<&dyn Task> {
+        let has_logits = self.program.plan.output_named(LOGITS).is_some();
+        (has_logits && self.legend.names_classes()).then_some(self)
     }
 
     fn input_form(&self, _: &str) -> InputForm {
@@ -172,11 +220,24 @@ impl Pipeline for Single {
     }
 
     fn has_real_inputs(&self, request: &Request) -> bool {
-        !request.inputs.is_empty()
+        !request.inputs.is_empty() || request.get(&IMAGE).or(request.get(&AUDIO)).is_some()
     }
 
     /// It is often opened only for its graph.
     fn expects_run(&self, request: &Request) -> bool {
-        !request.inputs.is_empty()
+        self.has_real_inputs(request)
+    }
+}
+
+impl Task for Single {
+    /// What it says to made-up inputs means nothing.
+    fn answer(&self, run: &Run) -> Option<TaskAnswer> {
+        let output = |name: &str| run.output(&self.program.plan, name);
+        let logits = if run.setup.made_up.is_some() {
+            None
+        } else {
+            output(LOGITS)
+        };
+        self.legend.answer(&logits?, &output)
     }
 }

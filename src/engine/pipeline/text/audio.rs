@@ -1,29 +1,33 @@
 //! Whisper's input: a log-mel spectrogram, computed as transformers' `WhisperFeatureExtractor` does.
 
-use std::{f64::consts::TAU, ops::RangeInclusive, path::Path};
+use std::{f64::consts::TAU, fs, ops::RangeInclusive, path::Path};
 
 use ndarray::{Array1, Array2};
 use realfft::RealFftPlanner;
-use rubato::{Fft, FixedSync, Resampler, audioadapter_buffers::direct::InterleavedSlice};
 use serde_json::Value;
 
 use super::{
     error::{FileFault, TextError},
     settings::SettingsReader,
+    timestamps::Timestamps,
 };
 use crate::{
-    engine::pipeline::{error::Cause, rules::TEXT_AUDIO},
+    engine::pipeline::{error::Cause, media::sounds::resampled, rules::TEXT_AUDIO},
     finding::Finding,
     format::{
         config::Config,
         onnx::Signature,
+        sound::SoundFile,
         text::{GENAI_AUDIO_CONFIG, TextFolder},
-        wav::{self, Sound},
+        tokenizer::Tokenizer,
     },
     tensor::Tensor,
 };
 
-const RESAMPLER_CHUNK: usize = 4096;
+const MAX_SECONDS: usize = 1800;
+const RATE: usize = 16_000;
+const HOP: usize = 160;
+const SECONDS: usize = 30;
 const HIGHEST_FREQUENCY: f64 = 8000.0;
 
 pub struct Features {
@@ -75,10 +79,10 @@ impl Features {
         let bands_of_model = folder.size(&["num_mel_bins"]).map(|(_, bands)| bands);
         let features = Self {
             bands: size("feature_size", bands_of_port.or(bands_of_model).unwrap_or(80), 1..=512)?,
-            rate: size("sampling_rate", 16_000, 8000..=48_000)?,
+            rate: size("sampling_rate", RATE, 8000..=48_000)?,
             window: size("n_fft", 400, 16..=2048)?,
-            hop: size("hop_length", 160, 80..=2048)?,
-            seconds: size("chunk_length", 30, 1..=60)?,
+            hop: size("hop_length", HOP, 80..=2048)?,
+            seconds: size("chunk_length", SECONDS, 1..=60)?,
         };
 
         let is_other_than = |key: &str, neutral: f64| given(key).is_some_and(|value| value.as_f64() != Some(neutral));
@@ -95,12 +99,56 @@ impl Features {
     }
 }
 
-pub fn features_of(file: &Path, features: &Features, settings: &mut SettingsReader) -> Result<Tensor, TextError> {
+/// `None` unless the model has tokens for timestamps, and the folder's numbers about sound can be read.
+pub fn timestamps_of(folder: &TextFolder, tokenizer: &Tokenizer) -> Option<Timestamps> {
+    let number = |config: &Config, key: &str| config.get(key).and_then(Value::as_u64).map(|number| number as usize);
+    let stated = number(&folder.generation, "no_timestamps_token_id");
+    let zero = stated
+        .or_else(|| Some(tokenizer.id_of("<|notimestamps|>")? as usize))?
+        .checked_add(1)?;
+    let config = feature_settings(folder);
+    let [rate, hop, seconds] = [("sampling_rate", RATE), ("hop_length", HOP), ("chunk_length", SECONDS)]
+        .map(|(key, usual)| number(&config, key).unwrap_or(usual));
+    (folder.size(&["vocab_size"])?.1 > zero).then_some(Timestamps {
+        zero,
+        latest_start: number(&folder.generation, "max_initial_timestamp_index"),
+        window_frames: seconds.checked_mul(rate)?.checked_div(hop)?,
+        seconds_per_frame: hop as f64 / rate as f64,
+    })
+}
+
+/// Whether the sound, or any in a folder, lasts longer than one window. What cannot be read is left to the run.
+pub fn outlasts_window(path: &Path, timestamps: &Timestamps) -> bool {
+    let window = (timestamps.window_frames as f64 * timestamps.seconds_per_frame).min(MAX_SECONDS as f64);
+    let is_longer = |file: &Path| {
+        let start = SoundFile::open(file).and_then(|sound| sound.read_start(window as usize + 1));
+        start.is_ok_and(|sound| sound.seconds > window)
+    };
+    match fs::read_dir(path) {
+        Ok(entries) => entries.flatten().any(|entry| is_longer(&entry.path())),
+        Err(_) => is_longer(path),
+    }
+}
+
+/// Of all the sound if `is_whole`, and else of its first window.
+pub fn features_of(
+    file: &Path,
+    features: &Features,
+    is_whole: bool,
+    settings: &mut SettingsReader,
+) -> Result<Tensor, TextError> {
     let name = file.display().to_string();
     let unusable = |why: Cause| TextError::Sound { file: name.clone(), why };
     // A second more, so that the resampler's filter does not see the cut.
-    let sound = wav::read(file, features.seconds + 1).map_err(|why| unusable(why.into()))?;
-    if sound.seconds > features.seconds as f64 {
+    let read = |sound: SoundFile| {
+        if is_whole {
+            sound.read_whole(MAX_SECONDS)
+        } else {
+            sound.read_start(features.seconds + 1)
+        }
+    };
+    let sound = SoundFile::open(file).and_then(read).map_err(|why| unusable(why.into()))?;
+    if sound.seconds > features.seconds as f64 && !is_whole {
         let message = format!(
             "{name} lasts {:.1} s, and the model hears only the first {} s",
             sound.seconds, features.seconds
@@ -111,18 +159,10 @@ pub fn features_of(file: &Path, features: &Features, settings: &mut SettingsRead
         let message = format!("{name} ends after {:.1} s, which is sooner than its header says", sound.seconds);
         settings.leave_unchecked("the end of the sound", Finding::warning(&TEXT_AUDIO, message).about(&name));
     }
-    let mut samples = resampled(sound, features.rate).map_err(unusable)?;
-    samples.resize(features.seconds * features.rate, 0.0);
+    let mut samples = resampled(sound.samples, sound.rate as usize, features.rate).map_err(unusable)?;
+    let window = features.seconds * features.rate;
+    samples.resize(if is_whole { samples.len().max(window) } else { window }, 0.0);
     Ok(Tensor::from_array(&log_mel(&samples, features).insert_axis(ndarray::Axis(0))))
-}
-
-fn resampled(Sound { rate, samples, .. }: Sound, wanted: usize) -> Result<Vec<f32>, Cause> {
-    if rate as usize == wanted {
-        return Ok(samples);
-    }
-    let mut resampler = Fft::<f32>::new(rate as usize, wanted, RESAMPLER_CHUNK, 1, FixedSync::Input)?;
-    let input = InterleavedSlice::new(&samples, 1, samples.len())?;
-    Ok(resampler.process_all(&input, samples.len(), None)?.take_data())
 }
 
 /// By band and frame.

@@ -42,6 +42,8 @@ pub enum TextError {
         signature: Signature,
         why: CacheShapeError,
     },
+    #[error("{0}")]
+    Timestamps(&'static str),
     #[error("the sound is missing")]
     MissingSound,
     #[error("{file} cannot be used: {why}")]
@@ -109,7 +111,8 @@ impl From<TextError> for Finding {
                 .about(file)
                 .help(format!("open the graph alone: lineage-tui {}", path.display())),
             Cache { port, .. } => under(&TEXT_PORTS).about(port),
-            MissingSound => under(&RUN_INPUT).about(FEATURES).help("give --audio FILE.wav".to_owned()),
+            MissingSound => under(&RUN_INPUT).about(FEATURES).help("give --audio FILE".to_owned()),
+            Timestamps(_) => under(&RUN_INPUT).about("timestamps"),
             Sound { file, .. } => under(&TEXT_AUDIO).about(file),
             NotTokens { input, .. } => under(&RUN_INPUT).about(input),
             OtherFlag { flag, .. } => under(&RUN_INPUT).about(flag),

@@ -1,6 +1,6 @@
 //! The flags of a text model.
 
-use crate::engine::pipeline::flags::{Flag, PROMPT, SEED, Syntax, VARIANT};
+use crate::engine::pipeline::flags::{AUDIO, Flag, PROMPT, SEED, Syntax, VARIANT};
 
 pub const ALL: &[&Flag] = &[
     &PROMPT,
@@ -8,6 +8,7 @@ pub const ALL: &[&Flag] = &[
     &SYSTEM,
     &AUDIO,
     &LANGUAGE,
+    &TIMESTAMPS,
     &MAX_NEW_TOKENS,
     &SAMPLE,
     &TEMPERATURE,
@@ -32,11 +33,11 @@ pub const SYSTEM: Flag = Flag {
     help: "The system message; implies --chat",
 };
 
-pub const AUDIO: Flag = Flag {
-    name: "audio",
-    value_name: "FILE",
-    syntax: Syntax::Word,
-    help: "For Whisper: a WAV file at any sample rate",
+pub const TIMESTAMPS: Flag = Flag {
+    name: "timestamps",
+    value_name: "BOOL",
+    syntax: Syntax::Switch,
+    help: "For Whisper: say when each segment starts and ends",
 };
 
 pub const LANGUAGE: Flag = Flag {

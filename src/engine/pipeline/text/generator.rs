@@ -100,6 +100,6 @@ impl TokenGenerator for Text {
 
     fn with_decoder(&self, rewrite: Rewrite) -> Result<Arc<dyn TokenGenerator>, Finding> {
         let folder = TextFolder::read(&self.folder.folder.path)?;
-        Ok(Arc::new(Self::open(folder, self.files.clone(), Some(rewrite))?))
+        Ok(Arc::new(Self::open(folder, self.files.clone(), Some(rewrite), &Request::default())?))
     }
 }

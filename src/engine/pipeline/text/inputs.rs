@@ -6,34 +6,31 @@ use super::{
     Text,
     audio::{self, Features},
     error::TextError,
-    flags::{AUDIO, CHAT, SYSTEM},
+    flags::{CHAT, SYSTEM, TIMESTAMPS},
     names::{
-        ENCODER_MASK, FEATURES, FORCED_TOKENS, GIVEN_TOKENS, MAX_LENGTH, MAX_NEW_TOKENS, PROMPT_TOKENS, START_TOKENS,
-        empty_cache,
+        ENCODER_MASK, FEATURES, FIRST_FRAME, FORCED_TOKENS, GIVEN_TOKENS, HAS_SOUND, MAX_LENGTH, MAX_NEW_TOKENS,
+        MAX_WINDOWS, PROMPT_TOKENS, START_TOKENS, empty_cache,
     },
     native::row,
     ports::{Graphs, Port, Role},
     prompt,
     settings::{Generation, SettingsReader, Start},
+    timestamps::LEAST_ADVANCE,
 };
 use crate::{
     engine::pipeline::{
         Request,
-        flags::{Flag, PROMPT},
+        flags::{AUDIO, Flag, PROMPT},
         values::{Template, Tensors, given_tensors},
     },
     format::files::typed_path,
-    graph::workflow::{InputSlot, Plan},
-    tensor::{DType, Tensor},
+    graph::workflow::Plan,
+    tensor::Tensor,
 };
 
 pub fn given(plan: &Plan, request: &Request) -> Result<Tensors, TextError> {
     request.check_inputs_are_named(PROMPT_TOKENS)?;
-    let template = |slot: &InputSlot| {
-        let declared = slot.input.contract.dtype_name.split('[').next().and_then(DType::from_name);
-        Template::of_one(declared.unwrap_or(DType::I64))
-    };
-    let mut tensors = given_tensors(plan, request, template)?;
+    let mut tensors = given_tensors(plan, request, Template::declared)?;
     for input in [PROMPT_TOKENS, GIVEN_TOKENS, FORCED_TOKENS] {
         if let Some(tensor) = tensors.get_mut(input) {
             *tensor = as_row(tensor).ok_or_else(|| TextError::NotTokens { input, given: tensor.clone() })?;
@@ -67,17 +64,30 @@ impl Text {
 
     fn add_sound(&self, port: &Port, tensors: &mut Tensors, settings: &mut SettingsReader) -> Result<Start, TextError> {
         refuse_flags(settings.request, &AUDIO, &[&PROMPT, &CHAT, &SYSTEM])?;
-        let start = settings.whisper_start(&self.tokenizer)?;
+        if settings.request.is_on(&TIMESTAMPS) && self.windows.is_none() {
+            return Err(TextError::Timestamps(match audio::timestamps_of(&self.folder, &self.tokenizer) {
+                Some(_) => "timestamps need another plan; open the model with --timestamps",
+                None => "this model has no tokens for timestamps",
+            }));
+        }
+        let start = settings.whisper_start(&self.tokenizer, self.windows)?;
         if !tensors.contains_key(FEATURES) {
             let file = typed_path(Path::new(settings.request.get(&AUDIO).ok_or(TextError::MissingSound)?));
             let features = Features::of(&self.folder, &port.signature, settings)?;
-            tensors.insert(FEATURES.into(), audio::features_of(&file, &features, settings)?);
+            tensors.insert(FEATURES.into(), audio::features_of(&file, &features, self.windows.is_some(), settings)?);
+        }
+        if self.windows.is_some() {
+            let frames = tensors[FEATURES].shape().last().copied().unwrap_or(0);
+            let mut add = |name: &str, tensor: Tensor| _ = tensors.entry(name.into()).or_insert(tensor);
+            add(FIRST_FRAME, Tensor::from_i64(vec![1], [0]));
+            add(HAS_SOUND, Tensor::from_bool(vec![1], true));
+            add(MAX_WINDOWS, Tensor::from_i64(vec![1], [frames.div_ceil(LEAST_ADVANCE) as i64]));
         }
         Ok(start)
     }
 
     fn add_text(&self, tensors: &mut Tensors, settings: &mut SettingsReader) -> Result<Start, TextError> {
-        refuse_flags(settings.request, &PROMPT, &[&AUDIO])?;
+        refuse_flags(settings.request, &PROMPT, &[&AUDIO, &TIMESTAMPS])?;
         if !tensors.contains_key(PROMPT_TOKENS) {
             let ids = prompt::tokenize(&self.folder, &self.tokenizer, settings)?;
             tensors.insert(PROMPT_TOKENS.into(), row(&ids));

@@ -16,6 +16,7 @@ mod ports;
 pub(super) mod prompt;
 mod sampler;
 pub(super) mod settings;
+mod timestamps;
 pub(super) mod token_loop;
 pub(super) mod tokens;
 
@@ -27,17 +28,20 @@ use std::{
 use decoder::GraphBackend;
 use error::TextError;
 use ports::Graphs;
+use timestamps::Timestamps;
 
 use super::{
     InputForm, Kind, Opening, Pipeline, Prepared, Request,
-    capabilities::{Decoder, Rewrite, TokenGenerator},
-    flags::PROMPT,
+    capabilities::{Decoder, Rewrite, Task, TaskAnswer, TokenGenerator},
+    flags::{AUDIO, PROMPT},
     native::setup,
     values::supply_of,
 };
 use crate::{
+    engine::run::Run,
     finding::Finding,
     format::{
+        files::typed_path,
         text::{CONFIG, GENAI_CONFIG, GraphFiles, TextFolder, is_text_folder},
         tokenizer::Tokenizer,
     },
@@ -61,6 +65,8 @@ struct Text {
     decoder: Decoder,
     tokenizer: Tokenizer,
     cleans_up_spaces: bool,
+    /// Set if Whisper hears its sound window by window. Its run is then no one text, token after token.
+    windows: Option<Timestamps>,
     /// How many invocations come before the first token's.
     setup_invocations: usize,
     program: Arc<Program>,
@@ -79,15 +85,25 @@ fn recognise(path: &Path) -> Option<PathBuf> {
 fn open(path: &Path, request: &Request) -> Opening {
     let folder = TextFolder::read(path)?;
     let files = GraphFiles::find(&folder, request.variant())?;
-    Ok(Arc::new(Text::open(folder, files, None)?))
+    Ok(Arc::new(Text::open(folder, files, None, request)?))
 }
 
 impl Text {
-    fn open(folder: TextFolder, files: GraphFiles, rewrite: Option<Rewrite>) -> Result<Self, TextError> {
+    fn open(
+        folder: TextFolder,
+        files: GraphFiles,
+        rewrite: Option<Rewrite>,
+        request: &Request,
+    ) -> Result<Self, TextError> {
         let graphs = Graphs::open(&folder, &files, rewrite)?;
         let tokenizer = folder.tokenizer()?;
         let detects_language = graphs.takes_sound() && !settings::language_tokens(&folder, &tokenizer).is_empty();
-        let (plan, setup_invocations) = plan::plan(&graphs, detects_language);
+        let needs_windows = |timestamps: &Timestamps| {
+            let is_long = |file| audio::outlasts_window(&typed_path(Path::new(file)), timestamps);
+            graphs.takes_sound() && (request.is_on(&flags::TIMESTAMPS) || request.get(&AUDIO).is_some_and(is_long))
+        };
+        let windows = audio::timestamps_of(&folder, &tokenizer).filter(needs_windows);
+        let (plan, setup_invocations) = plan::plan(&graphs, detects_language, windows.is_some());
         let mut program = Program::new(plan, folder.folder.clone());
         for graph in graphs.all() {
             program.attach(graph.component, graph.model.clone());
@@ -96,6 +112,7 @@ impl Text {
         Ok(Self {
             decoder: generator::decoder_of(&graphs),
             cleans_up_spaces: folder.cleans_up_spaces(),
+            windows,
             folder,
             files,
             graphs: graphs.into(),
@@ -127,7 +144,11 @@ impl Pipeline for Text {
     }
 
     fn as_token_generator(&self) -> Option<&dyn TokenGenerator> {
-        Some(self)
+        self.windows.is_none().then_some(self)
+    }
+
+    fn as_task(&self) -> Option<&dyn Task> {
+        self.graphs.takes_sound().then_some(self)
     }
 
     fn is_cache_output(&self, output: &str) -> bool {
@@ -137,7 +158,7 @@ impl Pipeline for Text {
     fn input_form(&self, input: &str) -> InputForm {
         match input {
             names::PROMPT_TOKENS => InputForm::Text(&PROMPT),
-            names::FEATURES => InputForm::Text(&flags::AUDIO),
+            names::FEATURES => InputForm::File(&AUDIO),
             _ => InputForm::Value,
         }
     }
@@ -152,5 +173,21 @@ impl Pipeline for Text {
 
     fn has_measurable_state(&self) -> bool {
         false
+    }
+}
+
+impl Task for Text {
+    fn answer(&self, run: &Run) -> Option<TaskAnswer> {
+        let output = |name| Some(run.output(&self.program.plan, name)?.contiguous());
+        let Some(timestamps) = &self.windows else {
+            let text = self.text(&output(names::TOKENS)?.integers()?);
+            return Some(TaskAnswer::Transcript { text, segments: Vec::new() });
+        };
+        let tokens = output(names::SEGMENT_TOKENS)?.integers()?;
+        let segments = timestamps.read(&output(names::SEGMENTS)?, &tokens, |ids| self.text(ids));
+        Some(TaskAnswer::Transcript {
+            text: segments.iter().map(|segment| &*segment.text).collect(),
+            segments,
+        })
     }
 }

@@ -24,6 +24,14 @@ pub const LOGITS: &str = "logits";
 pub const CANDIDATES: &str = "candidates";
 pub const CANDIDATE_PROBABILITIES: &str = "candidate_probabilities";
 
+// Of Whisper's plan for a sound of any length. The first three are inputs.
+pub const FIRST_FRAME: &str = "first_frame";
+pub const HAS_SOUND: &str = "has_sound";
+pub const MAX_WINDOWS: &str = "max_windows";
+/// A row for each segment: its start and end in seconds, and how many of [`SEGMENT_TOKENS`] are its own.
+pub const SEGMENTS: &str = "segments";
+pub const SEGMENT_TOKENS: &str = "segment_tokens";
+
 /// The value that the sampler chooses.
 pub const TOKEN: &str = "token";
 

@@ -1,6 +1,6 @@
 //! The built-in components, which choose each token and make the decoder's inputs.
 
-use super::{sampler, settings::Generation};
+use super::{sampler, settings::Generation, timestamps::Timestamps};
 use crate::{
     engine::{
         pipeline::native::{Outputs, bound_outputs, input},
@@ -16,6 +16,8 @@ enum PortError {
     NotTokens { port: &'static str, given: Tensor },
     #[error("the logits must be floats of the shape [1,positions,vocabulary], but are {given}")]
     NotLogits { given: Tensor },
+    #[error("the features must be floats of the shape [1,bands,frames], but are {given}")]
+    NotFeatures { given: Tensor },
 }
 
 impl Backend for Generation {
@@ -25,6 +27,8 @@ impl Backend for Generation {
             "language" => language(ports, self)?,
             "sampler" => sample(ports, self)?,
             "next_inputs" => next_inputs(ports, self)?,
+            "window" => vec![("window", timestamps(self).window(features(ports)?, frame(ports)))],
+            "segments" => segments(ports, self)?,
             other => unreachable!("the plan has no built-in component `{other}`"),
         };
         Ok(bound_outputs(ports, &made))
@@ -120,4 +124,32 @@ fn language(ports: &Ports, Generation { start, .. }: &Generation) -> Result<Outp
     prompt.extend(likeliest);
     prompt.extend(&start.after_language);
     Ok(vec![("prompt", row(&prompt))])
+}
+
+fn timestamps(generation: &Generation) -> &Timestamps {
+    generation
+        .start
+        .timestamps
+        .as_ref()
+        .expect("a plan has windows only if the model has timestamps")
+}
+
+fn features<'a>(ports: &Ports<'a>) -> Result<&'a Tensor, RunError> {
+    let features = input(ports, "features");
+    if !features.dtype().is_float() || !matches!(features.shape(), [1, _, _]) {
+        return Err(ports.adapter_error(PortError::NotFeatures { given: features.clone() }));
+    }
+    Ok(features)
+}
+
+fn frame(ports: &Ports) -> usize {
+    let frames = input(ports, "frame").integers().unwrap_or_default();
+    frames.first().map_or(0, |&frame| frame.clamp(0, i32::MAX.into()) as usize)
+}
+
+fn segments(ports: &Ports, generation: &Generation) -> Result<Outputs, RunError> {
+    let mut said = ids(ports, "sequence")?;
+    said.drain(..generation.start.length.min(said.len()));
+    said.pop_if(|last| generation.end_tokens.contains(last));
+    Ok(timestamps(generation).segments(&said, frame(ports), features(ports)?.shape()[2]))
 }

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use super::{
     names::*,
     ports::{Graph, Graphs, Role},
-    token_loop::{self, FED, IS_UNFINISHED},
+    token_loop::{self, FED, IS_UNFINISHED, Kept, SEQUENCE},
 };
 use crate::{
     engine::pipeline::planning::described,
     finding::Origin,
+    format::workflow::Output,
     graph::workflow::{Emit, NewCell, NewInvoke, Plan, PlanBuilder, StepShape, ValueId},
 };
 
@@ -20,17 +21,23 @@ struct Planner<'a> {
     builder: PlanBuilder,
     graphs: &'a Graphs,
     inputs: BTreeMap<String, ValueId>,
+    kept: Kept,
 }
 
 /// The plan, and how many invocations come before the first token's.
-pub fn plan(graphs: &Graphs, detects_language: bool) -> (Plan, usize) {
+pub fn plan(graphs: &Graphs, detects_language: bool, has_windows: bool) -> (Plan, usize) {
     let mut planner = Planner {
         builder: PlanBuilder::default(),
         graphs,
         inputs: BTreeMap::new(),
+        kept: if has_windows { Kept::NoLogits } else { Kept::All },
     };
     planner.declare();
-    planner.generate(detects_language);
+    if has_windows {
+        planner.hear_each_window(detects_language);
+    } else {
+        planner.generate(|planner, bound| planner.prompt(bound, detects_language));
+    }
     let plan = planner.builder.finish();
     let setup_invocations = (0..plan.loops[0].test).filter_map(|op| plan.invoke_at(op)).count();
     (plan, setup_invocations)
@@ -41,7 +48,7 @@ impl Planner<'_> {
         for graph in self.graphs.all() {
             self.builder.graph_component(graph.component, &graph.file);
         }
-        token_loop::declare_outputs(&mut self.builder);
+        token_loop::declare_outputs(&mut self.builder, self.kept);
     }
 
     /// Declares it on first use.
@@ -63,7 +70,53 @@ impl Planner<'_> {
         invoke
     }
 
-    fn generate(&mut self, detects_language: bool) {
+    /// Whisper's loop around the token loop. The language is that of the first window.
+    fn hear_each_window(&mut self, detects_language: bool) {
+        self.builder.output(SEGMENTS, Output::tensor(described("float32[segments,3]")));
+        self.builder
+            .output(SEGMENT_TOKENS, Output::tensor(described("int64[1,tokens]")));
+        let features = self.input(FEATURES, "float32[1,bands,frames]");
+        let [first_frame, max_windows] = [FIRST_FRAME, MAX_WINDOWS].map(|name| self.input(name, "int64[1]"));
+        let has_sound = self.input(HAS_SOUND, "bool[1]");
+        self.builder.mark_as_internal([max_windows, has_sound]);
+        let hear = |planner: &mut Self, frame: ValueId, bound: &mut Bound| {
+            let cut = planner.builder.built_in("window", &[("features", features), ("frame", frame)]);
+            let window = planner.builder.invoke(cut.output("window", "window"))[0];
+            planner.encode(&Bound::from([(Role::Features, window)]), bound);
+        };
+
+        self.builder.begin_loop(Origin::default());
+        self.builder.begin_group(StepShape::Setup, "setup");
+        let mut start = self.input(START_TOKENS, "int64[1,start]");
+        if detects_language {
+            let mut bound = self.empty_caches();
+            hear(self, first_frame, &mut bound);
+            start = self.detect_language(start, bound);
+        }
+        self.builder.add_emit(Emit::replace(PROMPT_TOKENS, start));
+        self.builder.end_step();
+
+        let cell = |name, start| NewCell::invariant(name, described("of one shape"), start);
+        let cells = vec![cell("frame", first_frame), cell("has_sound_left", has_sound)];
+        let open = self.builder.begin_body(max_windows.into(), None, cells);
+        self.builder.continue_when(&open, open.cells[1].into());
+        let frame = open.cells[0];
+        let sequence = self.generate(|planner, bound| {
+            hear(planner, frame, bound);
+            start
+        });
+        let split = self
+            .builder
+            .built_in(SEGMENTS, &[("sequence", sequence), ("frame", frame), ("features", features)]);
+        let outputs = [SEGMENTS, SEGMENT_TOKENS, "next_frame", "next_has_sound_left"];
+        let [segments, tokens, next_frame, has_sound_left] = self.builder.invoke_for(split.outputs(&outputs));
+        self.builder.add_emit(Emit::append_in_place(SEGMENTS, segments, 0));
+        self.builder.add_emit(Emit::append_in_place(SEGMENT_TOKENS, tokens, 1));
+        self.builder.end_loop(open, vec![next_frame.into(), has_sound_left.into()]);
+    }
+
+    /// The token loop. `prompt` adds what comes before it, and gives the decoder's first tokens. Gives all its tokens.
+    fn generate(&mut self, prompt: impl FnOnce(&mut Self, &mut Bound) -> ValueId) -> ValueId {
         let max_new_tokens = self.input(MAX_NEW_TOKENS, "int64[1]");
         let max_length = self.input(MAX_LENGTH, "int64[1]");
         let forced = self.input(FORCED_TOKENS, "int64[1,forced]");
@@ -72,7 +125,7 @@ impl Planner<'_> {
         self.builder.begin_loop(Origin::default());
         self.builder.begin_group(StepShape::Setup, "setup");
         let mut bound = self.empty_caches();
-        let prompt = self.prompt(&mut bound, detects_language);
+        let prompt = prompt(self, &mut bound);
         let given = self.input(GIVEN_TOKENS, "int64[1,given]");
         self.builder.mark_as_internal([given]);
         let first = token_loop::first_inputs(&mut self.builder, prompt, Some(given), "first");
@@ -90,10 +143,11 @@ impl Planner<'_> {
         let decoded = self.decode(&bound);
         let (&logits, presents) = decoded.split_first().expect("a decoder gives logits");
         self.builder.mark_as_cache(presents.iter().copied());
-        let mut nexts = token_loop::sample_and_feed(&mut self.builder, logits, fed, forced);
+        let mut nexts = token_loop::sample_and_feed(&mut self.builder, logits, fed, forced, self.kept);
         nexts.extend(presents);
         let afters = self.builder.end_loop(open, nexts.into_iter().map(Into::into).collect());
         self.builder.mark_as_cache(afters[FED.len()..].iter().copied());
+        afters[SEQUENCE]
     }
 
     fn empty_caches(&mut self) -> Bound {
@@ -132,9 +186,9 @@ impl Planner<'_> {
 
     /// Runs the encoder if there is one, and gives the tokens that the decoder starts from.
     fn prompt(&mut self, bound: &mut Bound, detects_language: bool) -> ValueId {
-        let Some(encoder) = &self.graphs.encoder else {
+        if self.graphs.encoder.is_none() {
             return self.prompt_tokens();
-        };
+        }
         let mut start = self.input(START_TOKENS, "int64[1,start]");
         let mut of_encoder = Bound::new();
         if self.graphs.takes_sound() {
@@ -145,7 +199,20 @@ impl Planner<'_> {
             of_encoder.extend([(Role::Tokens, prompt), (Role::Mask, mask)]);
             bound.insert(Role::EncoderMask, mask);
         }
-        let mut invoke = self.call(encoder, &of_encoder);
+        self.encode(&of_encoder, bound);
+        if detects_language {
+            start = self.detect_language(start, bound.clone());
+        }
+        if self.graphs.takes_sound() {
+            self.builder.add_emit(Emit::replace(PROMPT_TOKENS, start));
+        }
+        start
+    }
+
+    /// Binds what the encoder gives.
+    fn encode(&mut self, of_encoder: &Bound, bound: &mut Bound) {
+        let Some(encoder) = &self.graphs.encoder else { return };
+        let mut invoke = self.call(encoder, of_encoder);
         let mut roles = Vec::new();
         if !self.graphs.encoder_caches.contains(&encoder.output) {
             invoke = invoke.output(&encoder.output, "encoder_hidden_states");
@@ -156,13 +223,6 @@ impl Planner<'_> {
             roles.push(Role::EncoderCache(index));
         }
         bound.extend(roles.into_iter().zip(self.builder.invoke(invoke)));
-        if detects_language {
-            start = self.detect_language(start, bound.clone());
-        }
-        if self.graphs.takes_sound() {
-            self.builder.add_emit(Emit::replace(PROMPT_TOKENS, start));
-        }
-        start
     }
 
     /// As transformers does, by one pass of the decoder over the start token alone.

@@ -21,6 +21,11 @@ pub fn choose(
 ) -> Outputs {
     penalise(&mut scores, sequence, generation);
     ban_by_step(&mut scores, sequence.len(), step, generation);
+    if let Some(timestamps) = &generation.start.timestamps {
+        let ids = sequence.contiguous().integers().unwrap_or_default();
+        let end_token = generation.end_tokens.first().map_or(0, |&token| token as usize);
+        timestamps.constrain(&mut scores, &ids[ids.len().saturating_sub(step)..], end_token);
+    }
     let top = top_tokens(&scores, super::names::RANKS);
     let shifted = &scores - scores[top[0]];
     let weights = shifted.mapv(exp);

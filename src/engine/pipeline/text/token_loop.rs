@@ -33,7 +33,7 @@ pub const FED: [Fed; 7] = [
 // Places in `FED`.
 pub const INPUT_IDS: usize = 0;
 const MASK: usize = 1;
-const SEQUENCE: usize = 5;
+pub const SEQUENCE: usize = 5;
 pub const IS_UNFINISHED: usize = 6;
 
 /// A port of the sampler, with the output that it is appended to for each token.
@@ -58,9 +58,23 @@ const SAMPLED: [Sampled; 6] = [
     sampled("top_probabilities", CANDIDATE_PROBABILITIES, "float32[tokens,rank]", 0),
 ];
 
-pub fn declare_outputs(builder: &mut PlanBuilder) {
+/// Which of the sampler's outputs the run keeps for each token.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kept {
+    All,
+    /// Those of a long transcript would fill the memory.
+    NoLogits,
+}
+
+impl Kept {
+    fn includes(self, output: &str) -> bool {
+        self == Self::All || output != LOGITS
+    }
+}
+
+pub fn declare_outputs(builder: &mut PlanBuilder, kept: Kept) {
     builder.output(PROMPT_TOKENS, Output::tensor(described("int64[1,prompt]")));
-    for Sampled { output, contract, .. } in SAMPLED {
+    for Sampled { output, contract, .. } in SAMPLED.into_iter().filter(|sampled| kept.includes(sampled.output)) {
         builder.output(output, Output::tensor(described(contract)));
     }
 }
@@ -89,7 +103,13 @@ pub fn first_inputs(builder: &mut PlanBuilder, prompt: ValueId, given: Option<Va
 }
 
 /// Gives the next value of each of [`FED`].
-pub fn sample_and_feed(builder: &mut PlanBuilder, logits: ValueId, fed: &[ValueId], forced: ValueId) -> Vec<ValueId> {
+pub fn sample_and_feed(
+    builder: &mut PlanBuilder,
+    logits: ValueId,
+    fed: &[ValueId],
+    forced: ValueId,
+    kept: Kept,
+) -> Vec<ValueId> {
     let sequence = ("sequence", fed[SEQUENCE]);
     let inputs = [("logits", logits), sequence, ("forced", forced)];
     let sampler = builder.built_in("sampler", &inputs);
@@ -102,7 +122,9 @@ pub fn sample_and_feed(builder: &mut PlanBuilder, logits: ValueId, fed: &[ValueI
     // After the last invocation, so that a fork which replaces the token changes the output too.
     builder.begin_group(StepShape::Outputs, "outputs");
     for (Sampled { output, axis, .. }, value) in SAMPLED.into_iter().zip(chosen) {
-        builder.add_emit(Emit::append_in_place(output, value, axis));
+        if kept.includes(output) {
+            builder.add_emit(Emit::append_in_place(output, value, axis));
+        }
     }
     builder.end_step();
     nexts

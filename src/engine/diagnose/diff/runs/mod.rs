@@ -3,6 +3,7 @@
 mod error;
 mod records;
 mod references;
+mod relations;
 mod setup;
 mod side;
 
@@ -13,12 +14,14 @@ use std::{
 };
 
 use records::Records;
+pub use relations::ChangedInput;
 
 use super::{
     Options,
     operators::OperatorGap,
     rerun::Site,
     rules::{DIFF_ORDER, DIFF_PARTS, DIFF_UNCHECKED},
+    survey::Survey,
 };
 use crate::{
     finding::{Checks, Claim, Finding, Verdict, in_iteration, listed},
@@ -26,7 +29,7 @@ use crate::{
         onnx::Model,
         record::{Entry, Record},
     },
-    tensor::{Distance, compare::Measure, counted},
+    tensor::{Distance, Tensor, compare::Measure, counted, relation::Relation},
 };
 
 pub struct RunDiff {
@@ -39,6 +42,10 @@ pub struct RunDiff {
     pub culprit: Option<OperatorGap>,
     /// The operators of that invocation that add error, the worst first.
     pub ranking: Vec<OperatorGap>,
+    /// How B's value is made from A's, at the first difference. `None` if it was not looked for.
+    pub relation: Option<Relation>,
+    pub inputs: Vec<ChangedInput>,
+    pub survey: Survey,
     /// How the two were set up differently.
     pub notes: Vec<String>,
     pub findings: Vec<Finding>,
@@ -67,6 +74,8 @@ pub struct Gap {
     /// The node that makes it, where that was looked up.
     pub site: Option<Site>,
     pub measure: Measure,
+    /// A's and B's, for the first difference from a reference.
+    sides: Option<[Tensor; 2]>,
     /// Orders the values of one invocation.
     turn: Turn,
 }
@@ -117,6 +126,9 @@ impl RunDiff {
             detour: None,
             culprit: None,
             ranking: Vec::new(),
+            relation: None,
+            inputs: Vec::new(),
+            survey: Survey::default(),
             notes: Vec::new(),
             findings: record.findings.clone(),
             checks: Checks::default(),
@@ -134,6 +146,7 @@ impl RunDiff {
         {
             diff.findings.push(error.into());
         }
+        diff.relate_to_references();
         diff.conclude(None);
         diff
     }
@@ -146,6 +159,7 @@ impl RunDiff {
             if let Err(error) = diff.compare_records(records, options) {
                 diff.findings.push(error.into());
             }
+            diff.relate_records(records);
             if options.may_rerun
                 && let Err(why) = diff.compare_operators(records, options)
             {
@@ -281,6 +295,7 @@ impl Gap {
             name: name.into(),
             site: None,
             measure,
+            sides: None,
             turn,
         }
     }

@@ -247,9 +247,9 @@ fn call_text(entry: &Entry) -> String {
     format!("`{}` making {}", entry.title(), listed(entry.outputs.iter().map(|port| &port.name)))
 }
 
-impl Records<'_> {
-    /// Goes on a sentence about an invocation whose outputs differ. `None` if either lacks it.
-    pub(super) fn inputs_text(self, index: usize) -> Option<String> {
+impl<'a> Records<'a> {
+    /// The names of those that differ, or that only one has. `None` if either lacks the invocation.
+    pub(super) fn changed_inputs(self, index: usize) -> Option<Vec<&'a str>> {
         let (reference, other) = self.reference.entries.get(index).zip(self.other.entries.get(index))?;
         let is_kept = |port: &Port| {
             let namesake = reference.inputs.iter().find(|own| own.name == port.name);
@@ -257,7 +257,12 @@ impl Records<'_> {
         };
         let changed = other.inputs.iter().filter(|port| !is_kept(port));
         let added = reference.inputs.iter().filter(|port| !has_namesake(&other.inputs, port));
-        let names: Vec<_> = changed.chain(added).map(|port| &port.name).collect();
+        Some(changed.chain(added).map(|port| &*port.name).collect())
+    }
+
+    /// Goes on a sentence about an invocation whose outputs differ.
+    pub(super) fn inputs_text(self, index: usize) -> Option<String> {
+        let names = self.changed_inputs(index)?;
         Some(if names.is_empty() {
             "; its inputs were the same".into()
         } else {

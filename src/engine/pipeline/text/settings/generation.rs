@@ -3,7 +3,10 @@
 use std::num::NonZero;
 
 use super::{Objection, SettingError, SettingsReader};
-use crate::{engine::pipeline::rules::TEXT_LENGTH, finding::Finding};
+use crate::{
+    engine::pipeline::{rules::TEXT_LENGTH, text::timestamps::Timestamps},
+    finding::Finding,
+};
 
 const DEFAULT_NEW_TOKENS: usize = 64;
 /// transformers' and onnxruntime-genai's.
@@ -31,6 +34,8 @@ pub struct Start {
     /// For Whisper: the tokens of which the likeliest comes next, and those that follow it.
     pub languages: Vec<i64>,
     pub after_language: Vec<i64>,
+    /// Set if Whisper hears its sound window by window.
+    pub timestamps: Option<Timestamps>,
 }
 
 pub struct Generation {

@@ -6,7 +6,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Objection, SettingError, SettingsReader, Start, languages};
-use crate::format::{text::TextFolder, tokenizer::Tokenizer};
+use crate::{
+    engine::pipeline::text::timestamps::Timestamps,
+    format::{text::TextFolder, tokenizer::Tokenizer},
+};
 
 /// Of the English-only models. Their tokenizers have the languages' tokens too, but the models never saw them.
 const ENGLISH_VOCABULARY: usize = 51_864;
@@ -39,7 +42,11 @@ enum Language {
 }
 
 impl SettingsReader<'_> {
-    pub fn whisper_start(&mut self, tokenizer: &Tokenizer) -> Result<Start, SettingError> {
+    pub fn whisper_start(
+        &mut self,
+        tokenizer: &Tokenizer,
+        timestamps: Option<Timestamps>,
+    ) -> Result<Start, SettingError> {
         self.parse::<TokenIds>("lang_to_id", "a table of token ids")?;
         let known = language_tokens(self.folder, tokenizer);
         let mut prompt = self.language_and_task(&known, tokenizer)?;
@@ -47,7 +54,9 @@ impl SettingsReader<'_> {
         if prompt.is_empty() && !known.is_empty() {
             prompt.push(None);
         }
-        if prompt.last() != Some(&no_timestamps) {
+        if timestamps.is_some() {
+            prompt.pop_if(|last| *last == no_timestamps);
+        } else if prompt.last() != Some(&no_timestamps) {
             prompt.push(no_timestamps);
         }
 
@@ -56,7 +65,12 @@ impl SettingsReader<'_> {
             Some(token) if self.folder.is_genai => vec![token],
             _ => self.start_tokens()?,
         };
-        let mut start = Start { is_whisper: true, tokens, ..Start::default() };
+        let mut start = Start {
+            is_whisper: true,
+            tokens,
+            timestamps,
+            ..Start::default()
+        };
         if known.is_empty() {
             start.tokens.extend(prompt.into_iter().flatten());
         } else {

@@ -100,6 +100,10 @@ impl Reference {
         } else {
             return self.report_unstacked();
         };
+        let sides = match (&value, &expected) {
+            (Side::Tensor(made), Some(expected)) => Some([made.clone(), expected.clone()]),
+            _ => None,
+        };
         let measure = match expected {
             Some(expected) if is_sequence => compare_sides(&as_sequence(expected, value.shape()), &value, tolerance),
             Some(expected) => compare_sides(&Side::Tensor(expected), &value, tolerance),
@@ -110,6 +114,9 @@ impl Reference {
         };
         let mut gap = gap(measure);
         gap.name += &suffix;
+        if gap.measure.differs() && !self.gaps.iter().any(|earlier| earlier.measure.differs()) {
+            gap.sides = sides;
+        }
         self.gaps.push(gap);
     }
 

@@ -1,26 +1,19 @@
-//! Reading a WAV file as one channel of samples from −1 to 1.
+//! Opening a WAV file as people really have them, which symphonia alone would often refuse.
 
 use std::{
-    io::{self, Cursor, Read},
-    ops::{Range, RangeInclusive},
-    path::Path,
+    io::{Cursor, Read},
+    ops::Range,
 };
 
 use bytes::Bytes;
 use symphonia::{
     core::{
-        codecs::audio::AudioDecoder,
         errors::Error as SymphoniaError,
-        formats::FormatReader,
         io::{MediaSourceStream, ReadOnlySource},
-        packet::Packet,
     },
-    default::{codecs::PcmDecoder, formats::WavReader},
+    default::formats::WavReader,
 };
 
-use super::files;
-
-const RATES: RangeInclusive<u32> = 1000..=768_000;
 /// As many as WAV has speaker positions. symphonia takes some larger counts for smaller ones.
 const MAX_CHANNELS: u16 = 18;
 /// `RIFF`, the length of the file, and `WAVE`.
@@ -35,25 +28,12 @@ const FRAME_BYTES_AT: usize = 12;
 const SAMPLE_BITS_AT: usize = 14;
 const SPEAKER_MASK: Range<usize> = 20..24;
 
-pub struct Sound {
-    pub rate: u32,
-    pub samples: Vec<f32>,
-    /// Of the whole file, of which only the start may have been read.
-    pub seconds: f64,
-    /// Whether the header states more samples than the file has.
-    pub is_cut_short: bool,
-}
-
 #[derive(Debug, thiserror::Error)]
 pub enum WavError {
-    #[error(transparent)]
-    Unreadable(#[from] io::Error),
     #[error(
         "it is not a WAV file of PCM, float, A-law or µ-law samples ({0}); convert it, as with `ffmpeg -i IN out.wav`"
     )]
     Format(#[from] SymphoniaError),
-    #[error("its sample rate, {0}, is not between 1,000 and 768,000")]
-    Rate(u32),
     #[error("it has {0} channels, and we read up to {MAX_CHANNELS}")]
     Channels(u16),
     #[error(
@@ -61,52 +41,24 @@ pub enum WavError {
          convert it with the program that wrote it"
     )]
     Padded { frame_bytes: u16, frame_bits: u32 },
-    #[error("it has no samples")]
-    Empty,
-    #[error("it has samples that are NaN or infinite")]
-    NotFinite,
 }
 
-/// The channels are averaged.
-pub fn read(path: &Path, most_seconds: usize) -> Result<Sound, WavError> {
-    let chunks = Chunks::find(&files::map(path)?);
-    let chunks = chunks.ok_or(SymphoniaError::DecodeError("we find no `RIFF` header with `fmt ` and `data`"))?;
-    let mut reader = open(&chunks)?;
-    let parameters = reader.tracks()[0].codec_params.as_ref().and_then(|codec| codec.audio());
-    let parameters = parameters.ok_or(WavError::Empty)?;
-    let rate = parameters.sample_rate.unwrap_or(0);
-    if !RATES.contains(&rate) {
-        return Err(WavError::Rate(rate));
-    }
-    let mut decoder = PcmDecoder::try_new(parameters, &Default::default())?;
+pub struct Wav {
+    pub reader: WavReader<'static>,
+    pub frames: u64,
+    /// Whether the header states more samples than the file has.
+    pub is_cut_short: bool,
+}
 
-    let most_frames = most_seconds * rate as usize;
-    let mut frames = 0;
-    let mut samples = Vec::new();
-    let mut interleaved = Vec::<f32>::new();
-    while let Some(packet) = next_packet(&mut reader)? {
-        let decoded = decoder.decode(&packet)?;
-        frames += decoded.frames();
-        if samples.len() < most_frames {
-            decoded.copy_to_vec_interleaved(&mut interleaved);
-            let channels = decoded.num_planes();
-            let mean = |frame: &[f32]| frame.iter().sum::<f32>() / channels as f32;
-            samples.extend(interleaved.chunks_exact(channels).map(mean));
-        }
+impl Wav {
+    pub fn open(file: &Bytes) -> Result<Self, WavError> {
+        let chunks = Chunks::find(file);
+        let chunks = chunks.ok_or(SymphoniaError::DecodeError("we find no `RIFF` header with `fmt ` and `data`"))?;
+        let reader = open(&chunks)?;
+        let frame_bytes = u16::from_le_bytes([chunks.format[FRAME_BYTES_AT], chunks.format[FRAME_BYTES_AT + 1]]);
+        let frames = chunks.samples.len() as u64 / u64::from(frame_bytes.max(1));
+        Ok(Self { reader, frames, is_cut_short: chunks.is_cut_short })
     }
-    samples.truncate(most_frames);
-    if samples.is_empty() {
-        return Err(WavError::Empty);
-    }
-    if !samples.iter().all(|sample| sample.is_finite()) {
-        return Err(WavError::NotFinite);
-    }
-    Ok(Sound {
-        rate,
-        samples,
-        seconds: frames as f64 / f64::from(rate),
-        is_cut_short: chunks.is_cut_short,
-    })
 }
 
 /// symphonia gets the format and the samples alone, with no lengths. It would refuse a file for a wrong length or a
@@ -190,13 +142,4 @@ fn check_frame(format: &[u8]) -> Result<(), WavError> {
         return Err(WavError::Padded { frame_bytes, frame_bits });
     }
     Ok(())
-}
-
-/// The samples end where the stream does.
-fn next_packet(reader: &mut WavReader) -> Result<Option<Packet>, SymphoniaError> {
-    match reader.next_packet() {
-        Err(SymphoniaError::IoError(error)) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(None),
-        Ok(Some(packet)) if packet.data.is_empty() => Ok(None),
-        other => other,
-    }
 }

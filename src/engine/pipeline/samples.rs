@@ -1,14 +1,17 @@
-//! The inputs that a repair rests on.
+//! The inputs that a repair or a comparison rests on.
 
 use std::{
     fmt, fs, io,
     path::{Path, PathBuf},
 };
 
+use super::{
+    Flag, Pipeline, Request,
+    flags::{AUDIO, IMAGE, PROMPT},
+    values::is_raw_name,
+};
 use crate::{
-    engine::pipeline::{PROMPT, Request},
-    format::files::has_extension,
-    graph::workflow::Plan,
+    format::{files::has_extension, picture::is_picture_name, sound::is_sound_name},
     tensor::counted,
 };
 
@@ -29,10 +32,16 @@ pub struct Sample {
 
 /// An input of the request that names a folder of samples.
 struct Folder {
-    /// Its place among the request's inputs.
-    input: usize,
+    named_by: Naming,
     /// In the order of their names.
     files: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy)]
+enum Naming {
+    /// Its place among the request's inputs.
+    Input(usize),
+    Flag(&'static Flag),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -40,7 +49,7 @@ pub enum SamplesError {
     #[error("the samples in {} cannot be used: {cause}", folder.display())]
     Unreadable { folder: PathBuf, cause: io::Error },
     #[error(
-        "the samples in {} cannot be used: it has no .npy or .npz file, and no test_data_set folder",
+        "the samples in {} cannot be used: it has no file of such an input, and no test_data_set folder",
         folder.display()
     )]
     Empty { folder: PathBuf },
@@ -50,7 +59,7 @@ pub enum SamplesError {
     TooMany { count: usize },
 }
 
-pub(super) fn is_hidden(path: &Path) -> bool {
+pub fn is_hidden(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
 }
 
@@ -60,36 +69,51 @@ fn is_test_data(folder: &Path) -> bool {
 
 impl Folder {
     fn all_of(request: &Request) -> Result<Vec<Self>, SamplesError> {
-        let paths = request.inputs.iter().map(|(_, path)| Path::new(path)).enumerate();
+        let inputs = request
+            .inputs
+            .iter()
+            .enumerate()
+            .map(|(place, (_, path))| (Naming::Input(place), &**path));
+        let flags = [&IMAGE, &AUDIO]
+            .into_iter()
+            .filter_map(|flag| Some((Naming::Flag(flag), request.get(flag)?)));
+        let paths = inputs.chain(flags).map(|(named_by, path)| (named_by, Path::new(path)));
         let folders = paths.filter(|(_, path)| path.is_dir() && !is_test_data(path));
-        folders.map(|(input, path)| Self::read(input, path)).collect()
+        folders.map(|(named_by, path)| Self::read(named_by, path)).collect()
     }
 
-    fn read(input: usize, folder: &Path) -> Result<Self, SamplesError> {
+    fn read(named_by: Naming, folder: &Path) -> Result<Self, SamplesError> {
         let entries =
             fs::read_dir(folder).map_err(|cause| SamplesError::Unreadable { folder: folder.into(), cause })?;
-        let is_sample = |path: &PathBuf| {
-            !is_hidden(path) && (has_extension(path, "npy") || has_extension(path, "npz") || is_test_data(path))
+        let is_array = |path: &Path| has_extension(path, "npy") || has_extension(path, "npz") || is_test_data(path);
+        // Only the first of these kinds that it has counts, since a picture may lie beside its own dump.
+        let kinds: &[&dyn Fn(&Path) -> bool] = match named_by {
+            Naming::Flag(flag) if *flag == IMAGE => &[&is_picture_name],
+            Naming::Flag(_) => &[&is_sound_name],
+            Naming::Input(_) => &[&is_array, &is_raw_name, &is_picture_name, &is_sound_name],
         };
-        let mut files: Vec<_> = entries.flatten().map(|entry| entry.path()).filter(is_sample).collect();
+        let mut files: Vec<_> = entries
+            .flatten()
+            .map(|entry| entry.path())
+            .filter(|path| !is_hidden(path))
+            .collect();
+        let kind = kinds.iter().find(|is_of_kind| files.iter().any(|path| is_of_kind(path)));
+        files.retain(|path| kind.is_some_and(|is_of_kind| is_of_kind(path)));
         if files.is_empty() {
             return Err(SamplesError::Empty { folder: folder.into() });
         }
         files.sort();
-        Ok(Self { input, files })
+        Ok(Self { named_by, files })
     }
 
     /// Puts one of its files in its own place.
-    fn fill_in(&self, request: &mut Request, number: usize, plan: &Plan) {
-        let file = &self.files[number];
-        let (name, path) = &mut request.inputs[self.input];
-        *path = file.display().to_string();
-        if let [only] = &plan.inputs[..]
-            && name.is_empty()
-            && has_extension(file, "npy")
-        {
-            *name = only.name.to_string();
+    fn fill_in(&self, mut request: Request, number: usize) -> Request {
+        let file = self.files[number].display().to_string();
+        match self.named_by {
+            Naming::Input(place) => request.inputs[place].1 = file,
+            Naming::Flag(flag) => request = request.with(flag, file),
         }
+        request
     }
 }
 
@@ -110,16 +134,26 @@ fn sample_count(folders: &[Folder], prompts: &[String]) -> Result<usize, Samples
 
 impl Samples {
     /// Each input that is a folder gives a file to each sample, and `prompts` gives a line.
-    pub(super) fn of(request: &Request, prompts: &[String], plan: &Plan) -> Result<Self, SamplesError> {
+    pub fn of(request: &Request, prompts: &[String], pipeline: &dyn Pipeline) -> Result<Self, SamplesError> {
         let folders = Folder::all_of(request)?;
         let count = sample_count(&folders, prompts)?;
         let sample = |number: usize| {
             let mut request = request.clone();
             if let Some(prompt) = prompts.get(number) {
-                request = request.with(&PROMPT, prompt);
+                // A tab parts the texts of a model that takes several, such as a query and its passages.
+                let mut texts = prompt.splitn(
+                    if pipeline.takes_several_prompts() {
+                        usize::MAX
+                    } else {
+                        1
+                    },
+                    '\t',
+                );
+                request = request.with(&PROMPT, texts.next().unwrap_or(prompt));
+                request = texts.fold(request, |request, text| request.and(&PROMPT, text));
             }
             for folder in &folders {
-                folder.fill_in(&mut request, number, plan);
+                request = folder.fill_in(request, number);
             }
             let ordinal = number + 1;
             let label = match folders.first() {
@@ -137,7 +171,7 @@ impl Samples {
         self.0.len()
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = &Sample> {
+    pub fn iter(&self) -> impl Iterator<Item = &Sample> {
         self.0.iter()
     }
 

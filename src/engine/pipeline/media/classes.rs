@@ -1,0 +1,86 @@
+//! A classifier's labels, and how its logits become their probabilities.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::{
+    engine::pipeline::capabilities::Label,
+    format::config::Config,
+    tensor::{Tensor, rows},
+};
+
+const LABELS_GIVEN: usize = 5;
+
+#[derive(Clone, Default)]
+pub struct Classes {
+    names: BTreeMap<usize, String>,
+    /// How many the configuration has.
+    pub count: Option<usize>,
+    problem: Problem,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Problem {
+    #[default]
+    OneLabel,
+    ManyLabels,
+    /// The logits are the answer.
+    Regression,
+}
+
+impl Classes {
+    pub fn of(config: &Config) -> Self {
+        let of_table = config.get("id2label").and_then(Value::as_object).into_iter().flatten();
+        let of_table = of_table.filter_map(|(id, name)| Some((id.parse().ok()?, name.as_str()?.to_owned())));
+        let of_timm = config
+            .get("label_names")
+            .and_then(Value::as_array)
+            .into_iter()
+            .flatten()
+            .enumerate();
+        let of_timm = of_timm.filter_map(|(id, name)| Some((id, name.as_str()?.to_owned())));
+        let names: BTreeMap<_, _> = of_table.chain(of_timm).collect();
+        let stated = config.get("num_classes").and_then(Value::as_u64).map(|count| count as usize);
+        // A cross-encoder names the function that its score goes through.
+        let of_sentence_transformers = config.get("sentence_transformers").map(|table| &table["activation_fn"]);
+        let function = of_sentence_transformers.or(config.get("sbert_ce_default_activation_function"));
+        let problem = match config.get("problem_type").and_then(Value::as_str) {
+            _ if function.and_then(Value::as_str).is_some_and(|name| name.ends_with("Identity")) => Problem::Regression,
+            Some("multi_label_classification") => Problem::ManyLabels,
+            Some("regression") if function.is_none() => Problem::Regression,
+            _ => Problem::OneLabel,
+        };
+        Self {
+            count: stated.or(names.last_key_value().map(|(last, _)| last.saturating_add(1))),
+            names,
+            problem,
+        }
+    }
+
+    pub fn name(&self, class: usize) -> String {
+        self.names.get(&class).cloned().unwrap_or_else(|| format!("class {class}"))
+    }
+
+    /// As transformers' pipelines give them.
+    pub fn probabilities(&self, logits: &Tensor) -> Tensor {
+        logits.map_rows(|row| match self.problem {
+            Problem::Regression => row.to_vec(),
+            Problem::OneLabel if row.len() > 1 => rows::softmax(row),
+            Problem::OneLabel | Problem::ManyLabels => rows::sigmoid(row),
+        })
+    }
+
+    /// For each row, the likeliest first.
+    pub fn labels(&self, probabilities: &Tensor) -> Vec<Vec<Label>> {
+        let of_row = |row: Vec<f32>| {
+            let label = |class: usize| Label {
+                label: self.name(class),
+                probability: row[class],
+                class,
+            };
+            rows::ranked(&row).into_iter().take(LABELS_GIVEN).map(label).collect()
+        };
+        probabilities.float_rows().into_iter().map(of_row).collect()
+    }
+}

@@ -1,0 +1,199 @@
+//! A model that takes whole sentences: it embeds them, ranks passages for a query, or gives labels.
+
+mod recipe;
+mod steps;
+
+use std::sync::Arc;
+
+pub use recipe::MODULES;
+use recipe::Recipe;
+use steps::{MASK, Steps, TEXTS, is_made_by_tokenizer};
+
+use crate::{
+    engine::{
+        pipeline::{
+            InputForm, Kind, Opening, Pipeline, Prepared, Request,
+            capabilities::{Task, TaskAnswer},
+            flags::{PREPROCESSOR_CONFIG, PROMPT, PROMPT_NAME, VARIANT},
+            media::{
+                classes::Classes,
+                error::MediaError,
+                folder::{ModelFolder, Port},
+                planner::{self, Planner},
+                settings::Settings,
+            },
+        },
+        run::Run,
+    },
+    finding::Finding,
+    format::tokenizer::Tokenizer,
+    graph::workflow::{Program, ValueId},
+    tensor::Tensor,
+};
+
+static KIND: Kind = Kind::of_task("a model of sentences", &[&PROMPT, &PROMPT_NAME, &PREPROCESSOR_CONFIG, &VARIANT]);
+
+const EMBEDDING: &str = "embedding";
+const PROBABILITIES: &str = "probabilities";
+const SCORES: &str = "scores";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Head {
+    /// The graph gives each token's state.
+    Pooling,
+    /// The graph gives the embedding itself.
+    Embedding,
+    Ranking,
+    Labels,
+}
+
+/// What does not change from run to run.
+struct Reader {
+    folder: ModelFolder,
+    tokenizer: Tokenizer,
+    classes: Classes,
+    head: Head,
+}
+
+struct Sentences {
+    reader: Arc<Reader>,
+    program: Arc<Program>,
+}
+
+impl Head {
+    /// With the output that it reads.
+    fn of(folder: &ModelFolder) -> Option<(Self, Port)> {
+        if let Some(logits) = folder.output(&["logits"]) {
+            let count = logits.extent(1).or(Classes::of(&folder.files.config).count);
+            let head = if count == Some(1) { Self::Ranking } else { Self::Labels };
+            return logits.rank().is_none_or(|rank| rank == 2).then_some((head, logits));
+        }
+        let finished = folder
+            .output(&["sentence_embedding", "text_embeds"])
+            .map(|port| (Self::Embedding, port));
+        finished.or_else(|| Some((Self::Pooling, folder.output(&["token_embeddings", "last_hidden_state"])?)))
+    }
+}
+
+pub fn takes(folder: &ModelFolder) -> bool {
+    let takes_only_text = folder.input("input_ids").is_some() && folder.input("pixel_values").is_none();
+    takes_only_text && folder.files.folder.has("tokenizer.json") && Head::of(folder).is_some()
+}
+
+pub fn open(folder: ModelFolder) -> Opening {
+    let (head, read) = Head::of(&folder).expect("it was recognised by its head");
+    let mut planner = Planner::new(&folder);
+    let texts = planner.input(TEXTS, "string[texts]");
+    let ports = folder.inputs();
+    let mut names: Vec<_> = ports
+        .iter()
+        .filter(|port| is_made_by_tokenizer(port))
+        .map(|port| &*port.name)
+        .collect();
+    // Pooling needs it, though the graph may not.
+    names.retain(|&name| name != MASK);
+    names.insert(0, MASK);
+    let made = planner.step_for("tokenize", &[(TEXTS, texts)], &names);
+    let output = planner.call_model(&Vec::from_iter(names.into_iter().zip(made.iter().copied())))[&read.name];
+    match head {
+        Head::Pooling => {
+            let pooled = planner.step("pool", &[("states", output), (MASK, made[0])], "pooled");
+            planner.shown_step("normalise", &[("pooled", pooled)], EMBEDDING)
+        }
+        Head::Embedding => planner.shown_step("normalise", &[("pooled", output)], EMBEDDING),
+        Head::Ranking => planner.shown_step(SCORES, &[("logits", output)], SCORES),
+        Head::Labels => planner.shown_step(PROBABILITIES, &[("logits", output)], PROBABILITIES),
+    };
+    let program = planner.finish();
+    let reader = Reader {
+        tokenizer: folder.files.tokenizer()?,
+        classes: Classes::of(&folder.files.config),
+        folder,
+        head,
+    };
+    Ok(Arc::new(Sentences { reader: reader.into(), program }))
+}
+
+impl Sentences {
+    fn prepare_run(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Prepared, MediaError> {
+        request.check_inputs_are_named(TEXTS)?;
+        let mut settings = Settings::new(request);
+        let recipe = Recipe::read(&self.reader, request, &mut settings)?;
+        let mut tensors = planner::named_inputs(&self.program, request)?;
+        let prompts: Vec<_> = request.values(&PROMPT).map(String::from).collect();
+        if !prompts.is_empty() {
+            tensors.insert(TEXTS.into(), Tensor::from_strings(vec![prompts.len()], prompts));
+        }
+        let missing = MediaError::Missing { noun: "prompt", input: TEXTS, flag: "prompt TEXT" };
+        let steps = Steps { reader: self.reader.clone(), recipe };
+        steps.warn_of_cuts(tensors.get(TEXTS).ok_or(missing)?, &mut settings)?;
+        planner::prepared(&self.program, tensors, settings, steps, warnings)
+    }
+}
+
+impl Pipeline for Sentences {
+    fn kind(&self) -> &'static Kind {
+        &KIND
+    }
+
+    fn program(&self) -> &Arc<Program> {
+        &self.program
+    }
+
+    fn prepare(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Prepared, Finding> {
+        Ok(self.prepare_run(request, warnings)?)
+    }
+
+    fn as_task(&self) -> Option<&dyn Task> {
+        Some(self)
+    }
+
+    fn takes_several_prompts(&self) -> bool {
+        true
+    }
+
+    fn is_cache_output(&self, output: &str) -> bool {
+        output.starts_with("present")
+    }
+
+    fn input_form(&self, input: &str) -> InputForm {
+        if input == TEXTS {
+            InputForm::Text(&PROMPT)
+        } else {
+            InputForm::Value
+        }
+    }
+
+    fn trial_request(&self) -> Option<Request> {
+        Some(Request::default().with(&PROMPT, "a").and(&PROMPT, "b"))
+    }
+
+    fn main_state(&self) -> Option<ValueId> {
+        self.program.plan.values_named("input_ids").first().copied()
+    }
+
+    fn has_measurable_state(&self) -> bool {
+        false
+    }
+}
+
+impl Task for Sentences {
+    fn answer(&self, run: &Run) -> Option<TaskAnswer> {
+        let plan = &self.program.plan;
+        let texts = run.value(plan.input_named(TEXTS)?.value)?.strings().to_vec();
+        Some(match self.reader.head {
+            Head::Pooling | Head::Embedding => {
+                let rows = run.output(plan, EMBEDDING)?.float_rows();
+                (rows.len() == texts.len()).then_some(TaskAnswer::Embeddings { texts, rows })?
+            }
+            Head::Labels => TaskAnswer::Labels {
+                texts,
+                rows: self.reader.classes.labels(&run.output(plan, PROBABILITIES)?),
+            },
+            Head::Ranking => {
+                let scores = run.output(plan, SCORES)?.to_f32();
+                (scores.len() + 1 == texts.len()).then(|| TaskAnswer::Ranking { texts: texts[1..].into(), scores })?
+            }
+        })
+    }
+}
