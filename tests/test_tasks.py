@@ -24,13 +24,15 @@ CLASSES = """ViT Siglip Blip Segformer DeiT Beit CLIP Bit MobileNetV1 MobileNetV
 ConditionalDetr DeformableDetr RTDetr""".split()
 OLD_SPELLINGS = [
     ("ViT", {"size": 96}),
+    ("ViT", {"do_normalize": None, "do_flip_channel_order": True}),
+    ("MobileViT", {"do_normalize": True}),
     ("ChineseCLIP", {"size": {"height": 70, "width": 70}, "do_center_crop": False}),
     ("CLIP", {"size": 70, "crop_size": 65}),
     ("CLIP", {"size": 40, "crop_size": 65}),
     ("ConvNext", {"size": 64, "crop_pct": 0.9}),
     ("Detr", {"size": 100, "max_size": 130}),
     ("DeiT", {"size": 80, "do_center_crop": False, "image_mean": 0.25, "image_std": 2.0}),
-    *[("ViT", {"size": 50, "resample": resample}) for resample in (1, 3, 5)],
+    *[("ViT", {"size": 50, "resample": resample}) for resample in (0, 1, 3, 4, 5)],
 ]
 RATE = 16_000
 END, START, NO_TIMESTAMPS = 376, 377, 378
@@ -48,7 +50,7 @@ def run(*arguments):
     return json.loads(done.stdout)
 
 
-@pytest.mark.parametrize("size", [(151, 100), (90, 133)])
+@pytest.mark.parametrize("size", [(151, 100), (90, 133), (60, 300)])
 @pytest.mark.parametrize(("name", "settings"), [(name, {}) for name in CLASSES] + OLD_SPELLINGS)
 def test_a_picture_is_prepared_as_its_class_does(name, settings, size):
     text = "g (float[1,3,h,w] pixel_values) => (float[1,1,1,1] y) { y = ReduceMean(pixel_values) }"
@@ -57,14 +59,12 @@ def test_a_picture_is_prepared_as_its_class_does(name, settings, size):
     Path("preprocessor_config.json").write_text(
         json.dumps({"image_processor_type": f"{name}ImageProcessor", **settings})
     )
-    # Where a filter overshoots black or white, the result depends on the version of Pillow.
-    picture = Image.fromarray(np.random.default_rng(0).integers(48, 208, (size[1], size[0], 3), np.uint8))
+    picture = Image.fromarray(np.random.default_rng(0).integers(0, 256, (size[1], size[0], 3), np.uint8))
     picture.save("photo.png")
     processor = getattr(transformers, f"{name}ImageProcessor").from_pretrained(".")
     run(".", "--image", "photo.png")
-    level = 1 / 255 / np.min(processor.image_std if getattr(processor, "do_normalize", False) else 1)
     expected = processor(picture, return_tensors="np").pixel_values
-    np.testing.assert_allclose(np.load("out/pixel_values.npy"), expected, atol=2.1 * level)
+    np.testing.assert_allclose(np.load("out/pixel_values.npy"), expected, atol=1e-5)
 
 
 @pytest.fixture(scope="module")
@@ -105,6 +105,8 @@ def whisper(tmp_path_factory):
         nb_max_frames=400,
     )
     extractor.save_pretrained(folder)
+    # conda-forge's PyTorch fails on some Fourier transforms.
+    extractor._torch_extract_fbank_features = extractor._np_extract_fbank_features
     shutil.copyfile(TOKENIZER, folder / "tokenizer.json")
     return folder, model, extractor
 
@@ -127,3 +129,22 @@ def test_whisper_hears_all_of_a_sound_as_transformers_does(whisper, seconds):
     np.testing.assert_allclose(times, [[segment["start"], segment["end"]] for segment in expected], atol=1e-3)
     words = [token for segment in expected for token in segment["tokens"].tolist() if token < END]
     assert [token for token in np.load("out/segment_tokens.npy")[0] if token < END] == words
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"do_lower_case": False}, {"strip_accents": False}, {"tokenize_chinese_chars": False}, {"truncation_side": "left"}, {"padding_side": "left"}],
+)
+def test_sentences_are_tokenized_as_transformers_does(settings):
+    text = """g (int64[n,t] input_ids) => (float[n,t,1] last_hidden_state) <int64[1] axis = {2}> {
+        ids = Unsqueeze(input_ids, axis)  last_hidden_state = Cast<to=1>(ids) }"""
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {text}'), "model.onnx")
+    Path("config.json").write_text("{}")
+    Path("vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\ncafe\nhello\n你\n好\n")
+    transformers.BertTokenizerFast("vocab.txt", model_max_length=8).save_pretrained(".")
+    config = Path("tokenizer_config.json")
+    config.write_text(json.dumps(json.loads(config.read_text()) | settings))
+    texts = ["Hello café 你好", "hello " * 7 + "cafe", ""]
+    run(".", *(word for text in texts for word in ("--prompt", text)))
+    expected = transformers.BertTokenizerFast.from_pretrained(".")(texts, padding=True, truncation=True).input_ids
+    assert np.load("out/input_ids.npy").tolist() == expected

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the peers and makes their models in the folder given: about 11 GB, from conda-forge, PyPI and the Hugging Face hub.
+# Installs the peers and makes their models in the folder given: about 13 GB, from conda-forge, PyPI and the Hugging Face hub.
 set -euo pipefail
 benches="$(cd "$(dirname "$0")/.." && pwd)"
 mkdir -p "$1" && cd "$1"

@@ -150,6 +150,9 @@ def whisper(setup: Setup, model: str) -> None:
     from transformers import AutoProcessor, WhisperForConditionalGeneration
 
     processor = AutoProcessor.from_pretrained(model)
+    # conda-forge's PyTorch fails on a Fourier transform of this length, so transformers' NumPy code makes the features.
+    extractor = processor.feature_extractor
+    extractor._torch_extract_fbank_features = extractor._np_extract_fbank_features
     inputs = processor(speech(setup, 120), sampling_rate=RATE, return_tensors="pt", truncation=False, padding="longest")
     made = WhisperForConditionalGeneration.from_pretrained(model).generate(
         **inputs, return_timestamps=True, return_segments=True

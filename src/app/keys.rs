@@ -146,7 +146,7 @@ pub const KEYS: &[Key] = &[
     key(Census, "f", A::Offer("filter "), "filter", "filter the nodes by status or op"),
     key(Census, "u", A::Producer, "producer", "go to the node that makes the selected value, or where a cause arises"),
     key(Census, "v", A::Execute("verify"), "verify", "compare every folded value and shape with ONNX Runtime"),
-    key(Viewer, "m Tab", A::NextMode, "mode", "switch between picture, heat map, numbers and histogram"),
+    key(Viewer, "m Tab", A::NextMode, "mode", "switch between its meaning, heat map, numbers and histogram"),
     key(Viewer, "]", A::Slide(1), "next slice", "go to the next slice along the marked axis"),
     key(Viewer, "[", A::Slide(-1), "", "go to the slice before"),
     key(Viewer, "a", A::NextAxis, "axis", "mark another axis to slice along; :slice picks the plane"),

@@ -3,9 +3,12 @@
 use std::path::Path;
 
 pub use tokenizers::Encoding;
-use tokenizers::{EncodeInput, PaddingDirection, PaddingParams, PaddingStrategy, TruncationParams};
+use tokenizers::{
+    EncodeInput, NormalizerWrapper, PaddingDirection, PaddingParams, PaddingStrategy, TruncationDirection,
+    TruncationParams,
+};
 
-use super::files;
+use super::{config::Config, files};
 
 /// The usual names of the padding token, for tokenizers that do not say which it is.
 const PAD_TOKENS: [&str; 5] = ["<pad>", "[PAD]", "<|pad|>", "<|endoftext|>", "</s>"];
@@ -25,6 +28,7 @@ pub struct Batching {
     pub most_tokens: Option<usize>,
     pub padded_to: Option<usize>,
     pub pads_left: bool,
+    pub cuts_left: bool,
     /// `None` leaves it to the tokenizer.
     pub pad_id: Option<u32>,
 }
@@ -77,6 +81,24 @@ impl Tokenizer {
         self.inner.get_added_vocabulary().get_vocab().get(token).copied()
     }
 
+    /// Without the added ones.
+    pub fn ordinary_tokens(&self) -> usize {
+        self.inner.get_vocab_size(false)
+    }
+
+    /// In transformers, these keys of `tokenizer_config.json` override a normaliser of BERT's kind.
+    pub fn follow_bert_switches(&mut self, config: &Config) -> Result<(), TokenizerError> {
+        let Some(&NormalizerWrapper::BertNormalizer(mut normaliser)) = self.inner.get_normalizer() else {
+            return Ok(());
+        };
+        let switch = |key| config.get(key).and_then(serde_json::Value::as_bool);
+        normaliser.lowercase = switch("do_lower_case").unwrap_or(normaliser.lowercase);
+        normaliser.strip_accents = switch("strip_accents").or(normaliser.strip_accents);
+        normaliser.handle_chinese_chars = switch("tokenize_chinese_chars").unwrap_or(normaliser.handle_chinese_chars);
+        self.inner.with_normalizer(Some(normaliser))?;
+        Ok(())
+    }
+
     /// Makes a special token that stands in a text count as ordinary text.
     pub fn split_special_tokens(&mut self) {
         self.inner.set_encode_special_tokens(true);
@@ -112,9 +134,16 @@ impl Tokenizer {
         batching: Batching,
     ) -> Result<Vec<Encoding>, TokenizerError> {
         let mut inner = self.inner.clone();
-        let cut = batching
-            .most_tokens
-            .map(|max_length| TruncationParams { max_length, ..TruncationParams::default() });
+        let direction = if batching.cuts_left {
+            TruncationDirection::Left
+        } else {
+            TruncationDirection::Right
+        };
+        let cut = batching.most_tokens.map(|max_length| TruncationParams {
+            max_length,
+            direction,
+            ..TruncationParams::default()
+        });
         inner.with_truncation(cut)?.with_padding(Some(PaddingParams {
             strategy: batching.padded_to.map_or(PaddingStrategy::BatchLongest, PaddingStrategy::Fixed),
             direction: if batching.pads_left {

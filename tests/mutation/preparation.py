@@ -58,6 +58,8 @@ def unrelated(picture: Image.Image, random: np.random.Generator) -> Iterator[Cas
     right = planar(picture)
     one_off = right[:, ::-1].copy()
     one_off[0, 1, 20, 30] += 0.5
+    patched = right[:, ::-1].copy()
+    patched[..., 20:24, 20:24] = 0
     others = {
         "another picture": planar(scene(random).resize(picture.size)),
         "noise": right + random.normal(0, 0.03, right.shape).astype(np.float32),
@@ -68,9 +70,14 @@ def unrelated(picture: Image.Image, random: np.random.Generator) -> Iterator[Cas
         "zeros": np.zeros_like(right),
         "a shuffle": random.permutation(right.ravel()).reshape(right.shape),
         "swapped channels but for one element": one_off,
+        "swapped channels but for a patch": patched,
     }
     for name, other in others.items():
         yield name, right, other, set()
+    # Few distinct values lie on some line in many arrangements.
+    solid = np.broadcast_to(np.float32([0.8, 0.1, 0.3])[:, None, None], right.shape).copy()
+    yield "one colour against another", (solid - MEANS) / DEVIATIONS, solid, set()
+    yield "one-hot against another", np.eye(10, dtype=np.float32)[[2]], np.eye(10, dtype=np.float32)[[8]], set()
 
 
 def judge(program: Program, case: Case, folder: Path) -> Result:

@@ -178,8 +178,9 @@ fn padding_does_not_change_an_embedding_and_is_shown_as_masked() {
     Terminal::open(&[&[folder.root()], &prompts[..]].concat())
         .see("tokenize")
         .press("c")
-        .see("{masked:")
-        .see("Answer");
+        .see("Answer")
+        .press(":view input_ids\r")
+        .see("{masked:");
 }
 
 #[test]
@@ -199,4 +200,62 @@ fn word_errors_are_counted_against_the_words_of_b() {
     let sound = write_frames(&a, &[1, 2, 1, 0, 1, 0, 2, 1]);
     let report = call(&["diff", a.root(), b.root(), "--audio", &sound]).json;
     assert_eq!(report["task"], json!({"figure": "word_error_rate", "value": 2.0 / 3.0}));
+}
+
+#[test]
+fn equal_logits_under_other_labels_do_not_agree() {
+    let (a, b) = (classifier([0, 1, 2]), classifier([0, 1, 2]));
+    let diff = || call(&["diff", a.root(), b.root(), "--image", &a.path("photos")]);
+    b.write("config.json", json!({"id2label": {"0": "blue", "1": "green", "2": "red"}}).to_string());
+    diff().fails("diff/names", &["red", "blue"]);
+    b.write("config.json", "{}");
+    assert_eq!(diff().succeeds().json["task"]["value"], 1.0);
+    a.write("photos/scan.TIFF", "");
+    assert!(diff().json["unchecked"][0]["what"].as_str().unwrap().contains("scan.TIFF"));
+}
+
+#[test]
+fn check_holds_the_files_against_the_graph_and_does_not_blame_them_for_our_limits() {
+    let folder = classifier([0, 1, 2]);
+    folder.write("config.json", json!({"id2label": {"0": "red", "1": "green"}}).to_string());
+    folder.check().says("2 labels, and the graph gives 3");
+    folder.write(
+        "preprocessor_config.json",
+        json!({"image_processor_type": "ViTImageProcessor"}).to_string(),
+    );
+    folder.check().fails("media/setting", &["224×224", "8×8"]);
+    folder.write(
+        "preprocessor_config.json",
+        json!({"image_processor_type": "DPTImageProcessor"}).to_string(),
+    );
+    folder.write("model_fp16.onnx", "");
+    let unchecked = folder.check().succeeds().json["unchecked"].to_string();
+    assert!(
+        unchecked.contains("DPTImageProcessor") && unchecked.contains("model_fp16.onnx"),
+        "{unchecked}"
+    );
+}
+
+#[test]
+fn resampling_does_not_shift_a_sound() {
+    let folder = speller();
+    folder.write(
+        "preprocessor_config.json",
+        json!({"sampling_rate": 6000, "do_normalize": false}).to_string(),
+    );
+    let tone = |sample: usize, rate: u32| (std::f32::consts::TAU * 500.0 * sample as f32 / rate as f32).sin();
+    for rate in [8000, 11_025, 44_100] {
+        let spec = hound::WavSpec {
+            channels: 1,
+            sample_rate: rate,
+            bits_per_sample: 32,
+            sample_format: hound::SampleFormat::Float,
+        };
+        let mut writer = hound::WavWriter::create(folder.path("tone.wav"), spec).unwrap();
+        (0..rate as usize).for_each(|sample| writer.write_sample(tone(sample, rate)).unwrap());
+        writer.finalize().unwrap();
+        folder.run(&["--audio", &folder.path("tone.wav")]).succeeds();
+        let (_, heard) = folder.array::<f32>("out/input_values.npy");
+        assert!((1000..5000).all(|sample| (heard[sample] - tone(sample, 6000)).abs() < 2e-3), "{rate}");
+    }
 }

@@ -29,8 +29,8 @@ use std::{
 };
 
 pub use capabilities::{
-    Detection, ForeignDecoder, Generated, Labels, Makeup, Pass, Precision, ROPE_BASE, Replay, Stage, Stated, Stream,
-    Task, TaskAnswer, TokenGenerator,
+    Detection, ForeignDecoder, Generated, Label, Labels, Makeup, Pass, Precision, ROPE_BASE, Replay, Stage, Stated,
+    Stream, Task, TaskAnswer, TokenGenerator,
 };
 pub use error::RequestError;
 pub use flags::{Flag, PROMPT, Syntax};
@@ -53,7 +53,7 @@ use super::{
     run::{Run, Setup, Supply},
 };
 use crate::{
-    finding::Finding,
+    finding::{Finding, Unchecked},
     format::{manifest, yaml},
     graph::workflow::{Program, ValueId},
     tensor::Tensor,
@@ -207,6 +207,11 @@ pub trait Pipeline: Send + Sync {
     /// A request that must start, for `check` to try. It reads the files that only a run needs.
     fn trial_request(&self) -> Option<Request> {
         None
+    }
+
+    /// What `check` does not look at, with the reason.
+    fn left_unchecked(&self) -> Vec<Unchecked> {
+        Vec::new()
     }
 
     /// The value that best shows how far the run has come.

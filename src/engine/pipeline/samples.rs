@@ -18,9 +18,17 @@ use crate::{
 const MAX_SAMPLES: usize = 1000;
 /// The last of each group of this many is held out, unless there is only the one group.
 const GROUP: usize = 4;
+/// Pictures and sounds that we do not read.
+const UNREAD: [&str; 10] = [
+    "tif", "tiff", "gif", "heic", "avif", "opus", "m4a", "aac", "wma", "aiff",
+];
 
 #[derive(Clone)]
-pub struct Samples(Vec<Sample>);
+pub struct Samples {
+    all: Vec<Sample>,
+    /// What a folder of pictures or sounds has beside its samples, and might have been meant as one.
+    pub passed_over: Vec<PathBuf>,
+}
 
 #[derive(Clone)]
 pub struct Sample {
@@ -35,6 +43,7 @@ struct Folder {
     named_by: Naming,
     /// In the order of their names.
     files: Vec<PathBuf>,
+    passed_over: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy)]
@@ -98,12 +107,20 @@ impl Folder {
             .filter(|path| !is_hidden(path))
             .collect();
         let kind = kinds.iter().find(|is_of_kind| files.iter().any(|path| is_of_kind(path)));
+        let is_unread =
+            |path: &&PathBuf| path.is_dir() || UNREAD.iter().any(|extension| has_extension(path, extension));
+        let passed_over = files
+            .iter()
+            .filter(is_unread)
+            .filter(|path| !is_test_data(path))
+            .cloned()
+            .collect();
         files.retain(|path| kind.is_some_and(|is_of_kind| is_of_kind(path)));
         if files.is_empty() {
             return Err(SamplesError::Empty { folder: folder.into() });
         }
         files.sort();
-        Ok(Self { named_by, files })
+        Ok(Self { named_by, files, passed_over })
     }
 
     /// Puts one of its files in its own place.
@@ -164,15 +181,16 @@ impl Samples {
             let is_held_out = count > GROUP && ordinal.is_multiple_of(GROUP);
             Sample { request, label, is_held_out }
         };
-        Ok(Self((0..count).map(sample).collect()))
+        let passed_over = folders.iter().flat_map(|folder| folder.passed_over.clone()).collect();
+        Ok(Self { all: (0..count).map(sample).collect(), passed_over })
     }
 
     pub fn count(&self) -> usize {
-        self.0.len()
+        self.all.len()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Sample> {
-        self.0.iter()
+        self.all.iter()
     }
 
     pub fn held_out(&self) -> usize {

@@ -22,7 +22,7 @@ use super::files::{self, has_extension};
 const RATES: RangeInclusive<u32> = 1000..=768_000;
 const EXTENSIONS: [&str; 6] = ["wav", "wave", "mp3", "flac", "ogg", "oga"];
 /// A stated length may be this far off, since an MP3's is often an estimate.
-const SLACK_SECONDS: f64 = 0.25;
+const SLACK_SECONDS: f64 = 0.1;
 
 pub struct Sound {
     pub rate: u32,
@@ -57,6 +57,17 @@ pub fn is_sound_name(path: &Path) -> bool {
     EXTENSIONS.iter().any(|extension| has_extension(path, extension))
 }
 
+/// How many frames an Ogg file's last page counts, and whether that page ends the stream.
+fn ogg_ending(bytes: &[u8]) -> Option<(u64, bool)> {
+    const START: &[u8] = b"OggS\0";
+    const IS_LAST: u8 = 4;
+    let start = bytes
+        .starts_with(START)
+        .then(|| bytes.windows(START.len()).rposition(|window| window == START))??;
+    let page = bytes.get(start..start + 14)?;
+    Some((u64::from_le_bytes(page[6..].try_into().ok()?), page[5] & IS_LAST != 0))
+}
+
 /// A file whose header has been read. The format goes by the content.
 pub struct SoundFile {
     reader: Box<dyn FormatReader>,
@@ -70,6 +81,7 @@ pub struct SoundFile {
 impl SoundFile {
     pub fn open(path: &Path) -> Result<Self, SoundError> {
         let bytes = files::map(path)?;
+        let of_ogg = ogg_ending(&bytes);
         let (reader, of_wav): (Box<dyn FormatReader>, _) = if bytes.starts_with(b"RIFF") {
             let Wav { reader, frames, is_cut_short } = Wav::open(&bytes)?;
             (Box::new(reader), Some((frames, is_cut_short)))
@@ -92,8 +104,12 @@ impl SoundFile {
             decoder: symphonia::default::get_codecs().make_audio_decoder(parameters, &Default::default())?,
             track: track.id,
             rate,
-            stated_frames: of_wav.map(|(frames, _)| frames).or(track.num_frames),
-            is_cut_short: of_wav.is_some_and(|(_, is_cut_short)| is_cut_short),
+            stated_frames: of_wav
+                .map(|(frames, _)| frames)
+                .or(of_ogg.map(|(frames, _)| frames).filter(|&frames| frames < u64::MAX))
+                .or(track.num_frames),
+            is_cut_short: of_wav.is_some_and(|(_, is_cut_short)| is_cut_short)
+                || of_ogg.is_some_and(|(_, is_last)| !is_last),
             reader,
         })
     }

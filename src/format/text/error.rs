@@ -20,7 +20,7 @@ pub enum FolderError {
     #[error("`{GENAI_CONFIG}` splits the decoder into a `pipeline` of graphs, which we do not run")]
     DecoderInStages,
     #[error(
-        "the folder has no decoder of the variant `{chosen}`; its variants are {}",
+        "the folder has no graph of the variant `{chosen}`; its variants are {}",
         listed(variants)
     )]
     NoSuchVariant { chosen: String, variants: Vec<String> },

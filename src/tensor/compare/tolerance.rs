@@ -256,6 +256,10 @@ pub mod relation {
     pub const MOST_IN_BLOCKS: f64 = 0.15;
     /// Its error is this many times as large at edges as elsewhere.
     pub const LEAST_AT_EDGES: f64 = 1.15;
+    /// It changes at least this share of the pixels by half its usual error.
+    pub const LEAST_CHANGED: f64 = 0.1;
+    /// As a share of the range: what two decoders of JPEG, or two programs for one filter, may differ by.
+    pub const FEW_LEVELS: f64 = 3.0 / 255.0;
 }
 
 /// A language model in llama.cpp against its twin. `docs/gguf.md` has the measurements.

@@ -1,7 +1,11 @@
 //! Whether two pictures differ as two resamplers make them: they agree over blocks, and differ most at edges.
 
-use super::{arrangement::Frame, line::Fit, pairs::Pairs};
-use crate::tensor::compare::tolerance::relation;
+use super::{
+    arrangement::Frame,
+    line::{Fit, Line},
+    pairs::Pairs,
+};
+use crate::tensor::{Tensor, compare::tolerance::relation};
 
 const BLOCK: usize = 8;
 /// Fewer blocks than this along a side show too little.
@@ -43,6 +47,24 @@ fn share_at_edges(a: &[f32], b: &[f32], width: usize, fit: &Fit) -> f64 {
     (errors[1] / counts[1]) / (errors[0] / counts[0])
 }
 
+/// A resampler changes a picture all over, and not in one patch.
+fn is_widespread(a: &[f32], b: &[f32], fit: &Fit) -> bool {
+    let usual = fit.line.root_mean_square_error(a, b);
+    let changed = a
+        .iter()
+        .zip(b)
+        .filter(|&(&a, &b)| (fit.line.at(a) - f64::from(b)).abs() > usual / 2.0);
+    changed.count() as f64 > relation::LEAST_CHANGED * a.len() as f64
+}
+
+/// The largest error as a share of A's range, if two pictures differ only by a few of their 255 levels.
+pub fn rounding(a: &Tensor, b: &Tensor) -> Option<f64> {
+    let frame = (a.shape() == b.shape()).then(|| Frame::of(a.shape()))?;
+    let share = is_picture(&frame)
+        .then(|| Line::SAME.largest_error(&a.to_f32(), &b.to_f32()) / (a.stats().max - a.stats().min))?;
+    (share <= relation::FEW_LEVELS).then_some(share)
+}
+
 /// Gives the lines that take A's blocks to B's.
 pub fn lines_if_resampled(pixels: &Pairs, frame: &Frame) -> Option<Vec<Fit>> {
     let width = frame.shape[*frame.long_axes().last()?];
@@ -52,5 +74,5 @@ pub fn lines_if_resampled(pixels: &Pairs, frame: &Frame) -> Option<Vec<Fit>> {
     let coarse = blocks.unexplained(&fits);
     let is_in_detail = coarse < relation::MOST_IN_BLOCKS && 2.0 * coarse < pixels.unexplained(&fits);
     let is_at_edges = || share_at_edges(&pixels.a[0], &pixels.b[0], width, &fits[0]) > relation::LEAST_AT_EDGES;
-    (is_in_detail && is_at_edges()).then_some(fits)
+    (is_in_detail && is_widespread(&pixels.a[0], &pixels.b[0], &fits[0]) && is_at_edges()).then_some(fits)
 }

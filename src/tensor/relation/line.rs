@@ -1,5 +1,7 @@
 //! A factor and an offset that take one channel's values to another's, and what users call them.
 
+use std::collections::HashSet;
+
 use crate::tensor::brief;
 
 /// Two points lie on a line, and a few may by chance.
@@ -56,6 +58,14 @@ impl Line {
         let squares: f64 = a.iter().zip(b).map(|(&a, &b)| (self.at(a) - f64::from(b)).powi(2)).sum();
         (squares / a.len() as f64).sqrt()
     }
+}
+
+/// Few distinct values, as in a mask or a picture of one colour, lie on some line in many arrangements.
+pub fn is_varied(values: &[f32]) -> bool {
+    let mut seen = HashSet::new();
+    values
+        .iter()
+        .any(|value| seen.insert(value.to_bits()) && seen.len() >= LEAST_POINTS)
 }
 
 impl Fit {
@@ -123,6 +133,16 @@ impl Look {
     }
 }
 
+/// For a line so near to changing nothing that `brief` would hide it.
+fn slight(&Fit { line: Line { factor, offset }, spread, .. }: &Fit) -> String {
+    let of_factor = (factor - 1.0).abs() * spread;
+    match offset.abs() {
+        of_offset if of_factor < 0.01 * of_offset => format!("plus {}", brief(offset)),
+        of_offset if of_offset < 0.01 * of_factor => format!("times {factor:.6}"),
+        _ => format!("times {factor:.6}, plus {}", brief(offset)),
+    }
+}
+
 /// `looks` are A's and B's, if they are pictures.
 pub fn phrase(fits: &[Fit], looks: Option<[Look; 2]>) -> String {
     let is_near = |value: f64, wanted: f64| (value / wanted - 1.0).abs() < 2e-3;
@@ -143,6 +163,7 @@ pub fn phrase(fits: &[Fit], looks: Option<[Look; 2]>) -> String {
     let [factors, offsets] = [numbers(|line| line.factor), numbers(|line| line.offset)];
     let arithmetic = match (has_factor(1.0), has_offset) {
         (true, true) => format!("plus {offsets}"),
+        (true, false) => return slight(&fits[0]),
         (_, true) => format!("times {factors}, plus {offsets}"),
         (_, false) => format!("times {factors}"),
     };

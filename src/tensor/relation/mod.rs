@@ -16,7 +16,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::{
-    Tensor,
+    Tensor, dims,
     pooling::{Pooling, TokenRows},
 };
 
@@ -41,6 +41,8 @@ pub struct Relation {
     steps: Vec<(Step, String)>,
     /// Whether the two still differ after the steps, as two resamplers' pictures do.
     pub is_resampled: bool,
+    /// Set if two pictures differ only by a few levels: the largest error, as a share of the range.
+    rounding: Option<f64>,
 }
 
 impl Relation {
@@ -51,9 +53,15 @@ impl Relation {
         }
         let [a, b] = [a, b].map(Tensor::contiguous);
         activation::find(&a, &b)
-            .or_else(|| rearranged::exactly(&a, &b))
+            .or_else(|| rearranged::exactly(&a, &b).and_then(|found| found.or_reshaped(&a, &b)))
             .or_else(|| pooled(&a, &b, rows))
             .or_else(|| shift::find(&a, &b))
+            .or_else(|| {
+                Some(Self {
+                    rounding: Some(detail::rounding(&a, &b)?),
+                    ..Self::default()
+                })
+            })
             .or_else(|| rearranged::but_for_detail(&a, &b))
             .unwrap_or_default()
     }
@@ -61,8 +69,16 @@ impl Relation {
     fn of(step: Step, phrase: impl Into<String>) -> Self {
         Self {
             steps: vec![(step, phrase.into())],
-            is_resampled: false,
+            ..Self::default()
         }
+    }
+
+    /// Where the elements need no step, the shapes may.
+    fn or_reshaped(self, a: &Tensor, b: &Tensor) -> Option<Self> {
+        if self.is_found() {
+            return Some(self);
+        }
+        (a.shape() != b.shape()).then(|| Self::of(Step::Layout, format!("reshaped to {}", dims(b.shape()))))
     }
 
     pub fn steps(&self) -> Vec<Step> {
@@ -70,7 +86,7 @@ impl Relation {
     }
 
     pub fn is_found(&self) -> bool {
-        !self.steps.is_empty() || self.is_resampled
+        !self.steps.is_empty() || self.is_resampled || self.rounding.is_some()
     }
 }
 
@@ -93,9 +109,16 @@ impl fmt::Display for Relation {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let resampled = self
             .is_resampled
-            .then_some("resized by another resampler, so that only its fine detail differs");
+            .then_some("with only its fine detail changed, as by another resampler");
         let phrases: Vec<_> = self.steps.iter().map(|(_, phrase)| &**phrase).chain(resampled).collect();
         match &phrases[..] {
+            [] if let Some(share) = self.rounding => {
+                let percent = share * 100.0;
+                write!(
+                    f,
+                    "B is A to within {percent:.2}% of its range, as when two programs decode or resize a picture"
+                )
+            }
             [] => f.write_str("no simple steps make B from A"),
             [only] => write!(f, "B is A {only}"),
             [others @ .., last] => write!(f, "B is A {}, and {last}", others.join(", ")),

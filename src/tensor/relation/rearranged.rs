@@ -109,7 +109,10 @@ impl Candidate<'_> {
         let fits_lines = pairs.largest_error(fits.iter().map(|fit| fit.line)) <= allowed;
         let is_followed = |fit: &Fit| fit.is_telling || fit.spread == 0.0;
         let is_shown = fits.iter().any(|fit| fit.is_telling) && fits.iter().all(is_followed);
-        (fits_lines && is_shown).then(|| self.scaled(pairs, &fits, share.max(relation::SAME_LINE)))
+        let is_plain = || self.described(None).steps.is_empty();
+        let is_varied = |planes: &Vec<Vec<f32>>| planes.iter().any(|plane| line::is_varied(plane));
+        (fits_lines && is_shown && ([&pairs.a, &pairs.b].into_iter().all(is_varied) || is_plain()))
+            .then(|| self.scaled(pairs, &fits, share.max(relation::SAME_LINE)))
     }
 
     /// `share` is how far a line may be from changing nothing.
@@ -137,7 +140,7 @@ impl Candidate<'_> {
             (Step::Bytes, view.phrase.clone()),
         ];
         let steps = phrases.into_iter().filter_map(|(step, phrase)| Some((step, phrase?)));
-        Relation { steps: steps.collect(), is_resampled: false }
+        Relation { steps: steps.collect(), ..Relation::default() }
     }
 }
 

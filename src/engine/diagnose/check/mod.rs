@@ -91,6 +91,10 @@ fn check_quickly(opened: &Opened) -> ContentCheck {
         check.add_findings(findings);
     }
     check
+        .checks
+        .unchecked
+        .extend(opened.pipeline.iter().flat_map(|pipeline| pipeline.left_unchecked()));
+    check
 }
 
 fn check_contents(opened: &Opened, progress: &Progress) -> Result<ContentCheck, Cancelled> {

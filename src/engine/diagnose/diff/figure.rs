@@ -3,7 +3,7 @@
 use std::iter::zip;
 
 use crate::{
-    engine::pipeline::{Detection, TaskAnswer},
+    engine::pipeline::{Detection, Label, TaskAnswer},
     tensor::{counted, rows},
 };
 
@@ -30,6 +30,31 @@ pub enum Tally {
     WordErrors(usize, usize),
 }
 
+/// By name, unless a folder has only numbers for its classes.
+fn is_same_label(a: &Label, b: &Label) -> bool {
+    let is_number =
+        |Label { label, class, .. }: &Label| [format!("class {class}"), format!("LABEL_{class}")].contains(label);
+    if is_number(a) || is_number(b) {
+        a.class == b.class
+    } else {
+        a.label == b.label
+    }
+}
+
+/// For runs whose tensors agree: what A's folder and B's call the same thing.
+pub fn other_names(a: &TaskAnswer, b: &TaskAnswer) -> Option<[String; 2]> {
+    use TaskAnswer::*;
+
+    let pairs: Vec<_> = match (a, b) {
+        (Labels { rows: a, .. }, Labels { rows: b, .. }) => zip(a, b).flat_map(|(a, b)| zip(a, b)).collect(),
+        (Boxes(a), Boxes(b)) => zip(a, b).map(|(a, b)| (&a.label, &b.label)).collect(),
+        (Transcript { text: a, .. }, Transcript { text: b, .. }) => return (a != b).then(|| [a.clone(), b.clone()]),
+        _ => return None,
+    };
+    let (a, b) = pairs.into_iter().find(|(a, b)| a.class == b.class && !is_same_label(a, b))?;
+    Some([a.label.clone(), b.label.clone()])
+}
+
 fn overlap(a: &Detection, b: &Detection) -> f32 {
     let area = |[left, top, right, bottom]: [f32; 4]| (right - left).max(0.0) * (bottom - top).max(0.0);
     let (a, b) = (a.corners, b.corners);
@@ -40,7 +65,7 @@ fn overlap(a: &Detection, b: &Detection) -> f32 {
 fn same_boxes(of_a: &[Detection], of_b: &[Detection]) -> usize {
     let mut unpaired: Vec<_> = of_b.iter().collect();
     for a in of_a {
-        let is_same = |b: &&Detection| b.label.class == a.label.class && overlap(a, b) >= SAME_BOX;
+        let is_same = |b: &&Detection| is_same_label(&a.label, &b.label) && overlap(a, b) >= SAME_BOX;
         unpaired.iter().position(is_same).map(|place| unpaired.remove(place));
     }
     of_b.len() - unpaired.len()
@@ -60,9 +85,7 @@ impl Tally {
         Some(match (a, b) {
             (Labels { rows: a, .. }, Labels { rows: b, .. }) if a.len() == b.len() => {
                 let firsts = zip(a, b).filter_map(|(a, b)| a.first().zip(b.first()));
-                // A NaN is ranked first, and agrees with nothing.
-                let agreeing =
-                    firsts.filter(|(a, b)| a.label == b.label && (a.probability + b.probability).is_finite());
+                let agreeing = firsts.filter(|(a, b)| is_same_label(a, b));
                 Self::TopLabels(agreeing.count(), a.len())
             }
             (Boxes(a), Boxes(b)) => {

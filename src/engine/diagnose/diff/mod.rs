@@ -79,11 +79,12 @@ fn diff(question: &Question, context: &Context) -> Result<Diff, DiagnosisError> 
     let survey = Survey::take([&mut a, &mut b], texts.unwrap_or_default(), &options)?;
     if let Some(mut sides) = operand::text_models(&a, &b, context)? {
         let mut diff = TokenDiff::of(&mut sides, prompts, &options).map_err(DiagnosisError::refused)?;
+        survey.add_to(&mut diff.findings, &mut diff.checks);
         diff.survey = survey;
         return Ok(Diff::Tokens(diff.into()));
     }
     if prompts.is_some() && texts.is_none() {
-        return Err(DiagnosisError::usage("--prompts is for text models"));
+        return Err(DiagnosisError::usage("--prompts is for text models, and both A and B must be one"));
     }
     if let Some(diff) = recorded_text::diff(&a, &b, &options)? {
         return Ok(Diff::Tokens(diff.into()));
@@ -125,6 +126,7 @@ fn diff_records(
     }
     warnings.dedup_by(|later, earlier| later.message == earlier.message);
     diff.findings.extend(warnings);
+    survey.add_to(&mut diff.findings, &mut diff.checks);
     diff.survey = survey;
     Ok(Diff::Runs(diff.into()))
 }

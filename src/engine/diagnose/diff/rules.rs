@@ -7,6 +7,7 @@ pub static RULES: &[&Rule] = &[
     &DIFF_TOKENIZER,
     &DIFF_HYPERPARAMETER,
     &DIFF_ORDER,
+    &DIFF_NAMES,
     &DIFF_WORKFLOWS,
     &DIFF_INCOMPLETE,
     &DIFF_UNCHECKED,
@@ -44,6 +45,14 @@ pub static DIFF_ORDER: Rule = Rule {
     protects: "A program that reads outputs by place, as `run(None, inputs)` does, is not told that the models agree.",
     usual_cause: "A converter or an edit that rebuilt the list of outputs.",
     mend: "Put the outputs back in their order, or read them by name.",
+};
+
+pub static DIFF_NAMES: Rule = Rule {
+    id: "diff/names",
+    fires_when: "Two models give the same class or the same tokens, and their folders name them differently.",
+    protects: "Equal tensors are not taken for equal answers.",
+    usual_cause: "An `id2label` or a `vocab.json` of another model, or in another order.",
+    mend: "Copy the file from the checkpoint that the graph was exported from.",
 };
 
 pub static DIFF_WORKFLOWS: Rule = Rule {

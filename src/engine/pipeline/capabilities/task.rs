@@ -71,6 +71,13 @@ fn quoted(text: &str) -> String {
     format!("\"{text:.QUOTED_CHARS$}{more}\"")
 }
 
+/// The best first, and any NaN last.
+fn best_first(scores: &[f32]) -> Vec<usize> {
+    let mut order = rows::ranked(scores);
+    order.sort_by_key(|&passage| scores[passage].is_nan());
+    order
+}
+
 fn clock(seconds: f64) -> String {
     format!("{}:{:05.2}", (seconds / 60.0).floor(), seconds % 60.0)
 }
@@ -84,6 +91,9 @@ impl Label {
 impl TaskAnswer {
     pub fn lines(&self) -> Vec<String> {
         match self {
+            Self::Labels { rows, .. } if rows.iter().all(Vec::is_empty) => {
+                vec!["no label, since the logits are NaN".into()]
+            }
             Self::Labels { rows, .. } if rows.len() == 1 => rows[0].iter().map(Label::line).collect(),
             Self::Labels { texts, rows } => {
                 let subject = |row: usize| texts.get(row).map_or_else(|| format!("row {row}"), |text| quoted(text));
@@ -94,8 +104,9 @@ impl TaskAnswer {
             }
             Self::Boxes(found) if found.is_empty() => vec!["no box reaches the threshold".into()],
             Self::Boxes(found) => {
-                let line = |Detection { label, corners: [left, top, right, bottom] }: &Detection| {
-                    format!("{}  from {left:.0},{top:.0} to {right:.0},{bottom:.0}", label.line())
+                let line = |Detection { label, corners }: &Detection| {
+                    let [left, top, right, bottom] = corners.map(|edge| edge.round() as i64);
+                    format!("{}  from {left},{top} to {right},{bottom}", label.line())
                 };
                 found.iter().map(line).collect()
             }
@@ -117,7 +128,7 @@ impl TaskAnswer {
             }
             Self::Ranking { texts, scores } => {
                 let line = |passage: usize| format!("{:7.3}  {}", scores[passage], quoted(&texts[passage]));
-                rows::ranked(scores).into_iter().map(line).collect()
+                best_first(scores).into_iter().map(line).collect()
             }
             Self::Transcript { text, segments } if segments.is_empty() => vec![text.clone()],
             Self::Transcript { segments, .. } => {
@@ -148,7 +159,7 @@ impl TaskAnswer {
             Self::Embeddings { .. } => json!({}),
             Self::Ranking { texts, scores } => {
                 let entry = |index: usize| json!({"index": index, "text": texts[index], "score": scores[index]});
-                json!({"ranking": Value::from_iter(rows::ranked(scores).into_iter().map(entry))})
+                json!({"ranking": Value::from_iter(best_first(scores).into_iter().map(entry))})
             }
             Self::Transcript { text, segments } if segments.is_empty() => json!({"text": text}),
             Self::Transcript { text, segments } => json!({"text": text, "segments": segments}),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+use super::{folder::Port, settings::Settings};
 use crate::{
     format::{
         config::FileError,
@@ -11,6 +12,9 @@ use crate::{
     },
     tensor::{Tensor, rows},
 };
+
+/// A tokenizer adds its special tokens where the file lacks them, and the model may or may not have those.
+const ADDED_TOKENS: usize = 4;
 
 pub struct Alphabet {
     letters: BTreeMap<i64, String>,
@@ -37,6 +41,20 @@ impl Alphabet {
             between_words: named("word_delimiter_token", "|").into(),
             lowers_case: config.get("do_lower_case") == Some(&true.into()),
         }))
+    }
+
+    pub fn check_count(&self, logits: Option<Port>, settings: &mut Settings) {
+        let count = self.letters.len();
+        if let Some(width) = logits
+            .and_then(|port| port.extent(2))
+            .filter(|&width| width > count + ADDED_TOKENS || width + ADDED_TOKENS < count)
+        {
+            settings.doubt(
+                "the letters",
+                "vocab.json",
+                format!("vocab.json has {count} tokens, and the graph gives {width} logits"),
+            );
+        }
     }
 
     /// The likeliest letter of each frame, once for each run of it, and without the blanks.

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+use super::{folder::Port, settings::Settings};
 use crate::{
     engine::pipeline::capabilities::Label,
-    format::config::Config,
-    tensor::{Tensor, rows},
+    format::{config::Config, text::CONFIG},
+    tensor::{Tensor, counted, rows},
 };
 
 const LABELS_GIVEN: usize = 5;
@@ -18,6 +19,8 @@ pub struct Classes {
     /// How many the configuration has.
     pub count: Option<usize>,
     problem: Problem,
+    /// A cross-encoder's function for its score, if it is one that we do not have.
+    pub unknown_function: Option<String>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -45,6 +48,7 @@ impl Classes {
         // A cross-encoder names the function that its score goes through.
         let of_sentence_transformers = config.get("sentence_transformers").map(|table| &table["activation_fn"]);
         let function = of_sentence_transformers.or(config.get("sbert_ce_default_activation_function"));
+        let is_unknown = |name: &&str| !name.ends_with("Identity") && !name.ends_with("Sigmoid");
         let problem = match config.get("problem_type").and_then(Value::as_str) {
             _ if function.and_then(Value::as_str).is_some_and(|name| name.ends_with("Identity")) => Problem::Regression,
             Some("multi_label_classification") => Problem::ManyLabels,
@@ -55,6 +59,16 @@ impl Classes {
             count: stated.or(names.last_key_value().map(|(last, _)| last.saturating_add(1))),
             names,
             problem,
+            unknown_function: function.and_then(Value::as_str).filter(is_unknown).map(String::from),
+        }
+    }
+
+    /// `logits` is the graph's output, if it has one.
+    pub fn check_count(&self, logits: Option<Port>, settings: &mut Settings) {
+        let width = logits.filter(|port| port.rank() == Some(2)).and_then(|port| port.extent(1));
+        if let Some((count, width)) = self.count.zip(width).filter(|(count, width)| count != width) {
+            let message = format!("{CONFIG} has {}, and the graph gives {width} logits", counted(count, "label"));
+            settings.doubt("the labels", CONFIG, message);
         }
     }
 
@@ -71,7 +85,7 @@ impl Classes {
         })
     }
 
-    /// For each row, the likeliest first.
+    /// For each row, the likeliest first. A NaN gives no label.
     pub fn labels(&self, probabilities: &Tensor) -> Vec<Vec<Label>> {
         let of_row = |row: Vec<f32>| {
             let label = |class: usize| Label {
@@ -79,7 +93,8 @@ impl Classes {
                 probability: row[class],
                 class,
             };
-            rows::ranked(&row).into_iter().take(LABELS_GIVEN).map(label).collect()
+            let numbers = rows::ranked(&row).into_iter().filter(|&class| !row[class].is_nan());
+            numbers.take(LABELS_GIVEN).map(label).collect()
         };
         probabilities.float_rows().into_iter().map(of_row).collect()
     }

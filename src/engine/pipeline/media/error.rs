@@ -49,6 +49,8 @@ pub enum MediaError {
     },
     #[error("the picture would be resized to {0}×{1}, which is past the limit")]
     Resized(usize, usize),
+    #[error("the settings make a picture of {}×{}, and the graph takes {}×{}", made[1], made[0], taken[1], taken[0])]
+    Misfit { made: [usize; 2], taken: [usize; 2] },
     #[error("a reranker takes a query and at least one passage; give --prompt for each, the query first")]
     NoPassage,
     #[error("the voice has no phoneme {0:?}")]
@@ -83,6 +85,7 @@ impl From<MediaError> for Finding {
                 );
                 under(&MEDIA_SETTING).about(key).help(help)
             }
+            Misfit { .. } => under(&MEDIA_SETTING).about("size"),
             UnknownKey { key, suggestion } => under(&MEDIA_SETTING).about(key).help(suggestion),
             Missing { input, flag, .. } => under(&RUN_INPUT).about(input).help(format!("give --{flag}")),
             Tensor { name, .. } => under(&RUN_INPUT).about(name),

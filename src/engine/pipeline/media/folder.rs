@@ -11,10 +11,11 @@ use serde_json::Value;
 use super::error::MediaError;
 use crate::{
     engine::pipeline::graph_file::open_graph,
+    finding::{Unchecked, listed},
     format::{
         config::Config,
         onnx::{Model, Signature},
-        text::TextFolder,
+        text::{TextFolder, onnx_files},
         workflow::Folder,
     },
 };
@@ -130,6 +131,16 @@ impl ModelFolder {
         names
             .iter()
             .find_map(|name| self.outputs().into_iter().find(|port| port.name == *name))
+    }
+
+    /// The folder's other graphs, which are most often variants of this one.
+    pub fn unopened_graphs(&self) -> Option<Unchecked> {
+        let others: Vec<_> = onnx_files(&self.files.folder.path)
+            .into_iter()
+            .filter(|file| *file != self.graph_file)
+            .collect();
+        (!others.is_empty())
+            .then(|| Unchecked::new(listed(others), "one graph is opened at a time; choose it with --variant"))
     }
 
     /// `ResNetForImageClassification`

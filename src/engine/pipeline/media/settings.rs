@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::error::MediaError;
 use crate::{
     engine::{
-        pipeline::{Flag, Request, flags::PREPROCESSOR_CONFIG, values::setting_value},
+        pipeline::{Flag, Request, flags::PREPROCESSOR_CONFIG, rules::MEDIA_SETTING, values::setting_value},
         run::{Setting, SettingGroup},
     },
     finding::{Finding, Unchecked, did_you_mean},
@@ -139,6 +139,27 @@ impl Settings {
             self.found.list.retain(|setting| setting.key != key);
         }
         Ok(is_on)
+    }
+
+    /// An image processor takes a `null` for off.
+    pub fn switch_or_null(&mut self, key: &'static str, default: bool) -> Result<bool, MediaError> {
+        let is_null = self.tables.iter().any(|(_, table)| table.get(key).is_some_and(Value::is_null));
+        self.switch(key, default && !is_null)
+    }
+
+    /// For a key of the files that the model's own library does not read.
+    pub fn pass_over(&mut self, key: &str) {
+        self.tables.iter_mut().for_each(|(_, table)| _ = table.remove(key));
+    }
+
+    /// For settings that turn out to have no effect.
+    pub fn unlist(&mut self, keys: &[&str]) {
+        self.found.list.retain(|setting| !keys.contains(&setting.key));
+    }
+
+    /// For a file that does not describe this graph. The run goes on, so that it can be looked into.
+    pub fn doubt(&mut self, what: &str, file: &str, message: String) {
+        self.leave_unchecked(what, Finding::warning(&MEDIA_SETTING, message).about(file));
     }
 
     /// For a setting that we do not follow. `is_harmless` is asked about its value.

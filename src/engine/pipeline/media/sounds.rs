@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rubato::{Fft, FixedSync, Resampler, audioadapter_buffers::direct::InterleavedSlice};
+use rubato::{Fft, FixedSync, Resampler, WindowFunction, audioadapter_buffers::direct::InterleavedSlice};
 
 use super::{
     error::MediaError,
@@ -21,7 +21,7 @@ use crate::{
 
 /// Such a model attends over all of a sound at once, so its memory goes with the square of the length.
 pub const MAX_SECONDS: usize = 180;
-const RESAMPLER_CHUNK: usize = 4096;
+const RESAMPLER_CHUNK: usize = 256;
 const WAVEFORM_CLASS: &str = "Wav2Vec2FeatureExtractor";
 /// transformers adds it to the variance.
 const EPSILON: f64 = 1e-7;
@@ -30,7 +30,13 @@ pub fn resampled(samples: Vec<f32>, rate: usize, wanted: usize) -> Result<Vec<f3
     if rate == wanted {
         return Ok(samples);
     }
-    let mut resampler = Fft::<f32>::new(rate, wanted, RESAMPLER_CHUNK, 1, FixedSync::Input)?;
+    // The resampler's delay is half a chunk. Unless that is whole samples at both rates, the sound is shifted.
+    let period = (1..=rate)
+        .find(|samples| (samples * wanted).is_multiple_of(rate))
+        .unwrap_or(rate);
+    let chunk = RESAMPLER_CHUNK.next_multiple_of(2 * period);
+    let mut resampler =
+        Fft::<f32>::new_custom(rate, wanted, chunk, 1, 1, WindowFunction::BlackmanHarris2, FixedSync::Input)?;
     let input = InterleavedSlice::new(&samples, 1, samples.len())?;
     Ok(resampler.process_all(&input, samples.len(), None)?.take_data())
 }

@@ -3,6 +3,7 @@
 mod picture;
 mod sentences;
 mod speech;
+mod trial;
 mod voice;
 
 use std::path::{Path, PathBuf};

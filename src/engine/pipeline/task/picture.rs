@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::trial::Trial;
 use crate::{
     engine::{
         pipeline::{
@@ -21,7 +22,7 @@ use crate::{
         },
         run::{Backend, Ports, Run, RunError, Sessions},
     },
-    finding::Finding,
+    finding::{Finding, Unchecked},
     format::onnx::Signature,
     graph::workflow::{Program, ValueId},
     tensor::{DType, Scalar, Tensor},
@@ -55,9 +56,11 @@ struct Steps {
 
 pub fn port_of(folder: &ModelFolder) -> Option<Port> {
     let takes_pictures = |port: &Port| port.rank() == Some(4) && pictures::has_channels_last(&port.signature).is_some();
-    folder
+    // A graph that takes one channel, or a film, is no task that we know.
+    let named = folder
         .input(PIXELS)
-        .or_else(|| folder.inputs().into_iter().find(takes_pictures))
+        .filter(|port| port.rank().is_none() || pictures::has_channels_last(&port.signature).is_some());
+    named.or_else(|| folder.inputs().into_iter().find(takes_pictures))
 }
 
 pub fn open(folder: ModelFolder) -> Opening {
@@ -149,10 +152,22 @@ impl Backend for Steps {
     }
 }
 
-impl Seeing {
+impl Trial for Seeing {
+    fn folder(&self) -> &ModelFolder {
+        &self.folder
+    }
+
+    fn least_request(&self) -> Request {
+        let mut request = Request::default();
+        request.set_input(PICTURE, "[[[0,0,0]]]".into());
+        request
+    }
+
     fn prepare_run(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Prepared, MediaError> {
         let mut settings = Settings::new(request);
         let preparation = Preparation::read(&self.folder.files, &self.port.signature, &mut settings)?;
+        preparation.check_fits(&self.port.signature)?;
+        self.classes.check_count(self.folder.output(&["logits"]), &mut settings);
         let threshold = match self.program.plan.output_named(BOXES) {
             Some(_) => settings.or("threshold", detection::THRESHOLD, "a number", Some)?,
             None => detection::THRESHOLD,
@@ -204,9 +219,11 @@ impl Pipeline for Seeing {
     }
 
     fn trial_request(&self) -> Option<Request> {
-        let mut request = Request::default();
-        request.set_input(PICTURE, "[[[0,0,0]]]".into());
-        Some(request)
+        self.request_to_try()
+    }
+
+    fn left_unchecked(&self) -> Vec<Unchecked> {
+        self.untried()
     }
 
     fn main_state(&self) -> Option<ValueId> {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::trial::Trial;
 use crate::{
     engine::{
         pipeline::{
@@ -21,7 +22,7 @@ use crate::{
         },
         run::{Backend, Ports, Run, RunError, Sessions},
     },
-    finding::Finding,
+    finding::{Finding, Unchecked},
     graph::workflow::{Program, ValueId},
     tensor::{DType, Tensor},
 };
@@ -123,10 +124,25 @@ impl Backend for Steps {
     }
 }
 
-impl Speech {
+impl Trial for Speech {
+    fn folder(&self) -> &ModelFolder {
+        &self.reader.folder
+    }
+
+    fn least_request(&self) -> Request {
+        let mut request = Request::default();
+        request.set_input(SOUND, "[[0]]".into());
+        request
+    }
+
     fn prepare_run(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Prepared, MediaError> {
         let mut settings = Settings::new(request);
         let hearing = Hearing::read(&self.reader.folder.files, 0, &mut settings)?;
+        let logits = || self.reader.folder.output(&["logits"]);
+        self.reader.classes.check_count(logits(), &mut settings);
+        if let Some(alphabet) = &self.reader.alphabet {
+            alphabet.check_count(logits(), &mut settings);
+        }
         let mut tensors = planner::named_inputs(&self.program, request)?;
         let mut rate = hearing.rate;
         if let Some(file) = request.get(&AUDIO).or(request.input_sets().last()) {
@@ -170,9 +186,11 @@ impl Pipeline for Speech {
     }
 
     fn trial_request(&self) -> Option<Request> {
-        let mut request = Request::default();
-        request.set_input(SOUND, "[[0]]".into());
-        Some(request)
+        self.request_to_try()
+    }
+
+    fn left_unchecked(&self) -> Vec<Unchecked> {
+        self.untried()
     }
 
     fn main_state(&self) -> Option<ValueId> {

@@ -66,10 +66,9 @@ pub fn open(graph: &Path) -> Opening {
 impl Backend for PhonemeIds {
     fn invoke(&self, ports: &Ports, _: &mut Sessions) -> Result<Vec<Tensor>, RunError> {
         let phonemes = input(ports, PHONEMES.name).strings().join(" ");
-        let spaced = [START]
-            .into_iter()
-            .chain(phonemes.trim().chars())
-            .flat_map(|phoneme| [phoneme, GAP]);
+        // espeak-ng prints a line for each clause.
+        let phonemes = Vec::from_iter(phonemes.split_whitespace()).join(" ");
+        let spaced = [START].into_iter().chain(phonemes.chars()).flat_map(|phoneme| [phoneme, GAP]);
         let mut ids = Vec::new();
         for phoneme in spaced.chain([END]) {
             let own = self.0[phoneme.to_string()].as_array();

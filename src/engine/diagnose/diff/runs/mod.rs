@@ -250,6 +250,7 @@ impl RunDiff {
         let failed = match (self.fault, self.first_entry()) {
             (Some(Fault::Incomplete), _) => "the runs do not end alike",
             (Some(Fault::OrderOfOutputs), None) => "the outputs agree by name, but not by place",
+            (None, None) if self.survey.misnaming.is_some() => "the tensors agree, but not the answers",
             (None, None) => "the runs could not be compared",
             (_, Some(_)) if is_only_rounding => "the runs differ, but only by rounding for their dtypes",
             (_, Some(_)) => "the runs differ",

@@ -1,8 +1,8 @@
 //! Explaining the first difference: the steps that make B's tensor from A's.
 
-use super::{Gap, RunDiff, records::Records};
+use super::{Gap, Role, RunDiff, records::Records};
 use crate::{
-    format::record::{Port, Record},
+    format::record::{Entry, Port, Record},
     tensor::{Tensor, pooling::TokenRows, relation::Relation},
 };
 
@@ -65,7 +65,9 @@ impl RunDiff {
         let mut sentences: Vec<_> = self.inputs.iter().filter_map(of_input).collect();
         if let Some((gap, relation)) = self.first().zip(self.relation.as_ref()) {
             // That a graph's own result is not a simple function of another's goes without saying.
-            let is_worth_saying = relation.is_found() || gap.role == super::Role::Input;
+            let is_of_graph = |entry: &Entry| self.record.header.graphs.contains_key(entry.graph());
+            let is_prepared = gap.sides.is_some() && !self.record.entries.get(gap.entry).is_none_or(is_of_graph);
+            let is_worth_saying = relation.is_found() || is_prepared || gap.role == Role::Input;
             sentences.extend(is_worth_saying.then(|| format!("`{}`: {relation}", gap.name)));
         }
         sentences

@@ -2,16 +2,13 @@
 
 mod processors;
 mod reading;
+mod resampling;
 
 use std::path::Path;
 
-use fast_image_resize::{
-    FilterType, ResizeAlg, ResizeOptions, Resizer,
-    images::{TypedImage, TypedImageRef},
-    pixels::U8x3,
-};
 use processors::Colours;
 pub use reading::is_described;
+use resampling::Filter;
 
 use super::error::MediaError;
 use crate::{
@@ -28,7 +25,7 @@ type Size = [usize; 2];
 
 pub struct Preparation {
     resize: Resize,
-    algorithm: ResizeAlg,
+    filter: Filter,
     crop: Option<Size>,
     /// Whether half a pixel of margin goes to the even side, as in torchvision. transformers rounds it down.
     rounds_margin: bool,
@@ -44,18 +41,6 @@ enum Resize {
     To(Size),
     ShortestEdge(usize),
     Within { shortest: usize, longest: usize },
-}
-
-/// By Pillow's number.
-fn algorithm_of(resample: u8) -> Option<ResizeAlg> {
-    use FilterType::*;
-    match resample {
-        0 => Some(ResizeAlg::Nearest),
-        _ => [Lanczos3, Bilinear, CatmullRom, Box, Hamming]
-            .get(usize::from(resample) - 1)
-            .copied()
-            .map(ResizeAlg::Convolution),
-    }
 }
 
 pub fn read(file: &str) -> Result<Tensor, MediaError> {
@@ -88,6 +73,14 @@ pub fn has_channels_last(port: &Signature) -> Option<bool> {
     }
 }
 
+fn fixed_size(port: &Signature) -> Option<Size> {
+    let extents: Vec<_> = port.shape.iter().flatten().map(|dim| dim.fixed()).collect();
+    match (has_channels_last(port)?, &extents[..]) {
+        (true, &[.., height, width, _]) | (false, &[.., height, width]) => Some([height?, width?]),
+        _ => None,
+    }
+}
+
 impl Resize {
     fn of(self, size @ [height, width]: Size) -> Size {
         let (short, long) = (height.min(width) as f64, height.max(width) as f64);
@@ -116,7 +109,7 @@ impl Resize {
 
 impl Preparation {
     pub fn resized(&self, picture: &Tensor) -> Result<Tensor, MediaError> {
-        let size @ [height, width] = size_of(picture)?;
+        let size = size_of(picture)?;
         let wanted @ [new_height, new_width] = self.resize.of(size);
         if wanted == size {
             return Ok(picture.clone());
@@ -124,21 +117,11 @@ impl Preparation {
         if new_height as u64 * new_width as u64 > MAX_PIXELS {
             return Err(MediaError::Resized(new_width, new_height));
         }
-        let mut bytes = vec![0; new_height * new_width * 3];
-        let fits = "the buffer has three bytes for each pixel";
-        let options = ResizeOptions::new().resize_alg(self.algorithm);
-        let resize = |source: &[u8], [height, width]: Size, target: &mut [u8], [new_height, new_width]: Size| {
-            let source = TypedImageRef::<U8x3>::from_buffer(width as u32, height as u32, source).expect(fits);
-            let mut target = TypedImage::<U8x3>::from_buffer(new_width as u32, new_height as u32, target).expect(fits);
-            Resizer::new()
-                .resize_typed(&source, &mut target, &options)
-                .expect("neither picture is empty");
-        };
-        // Up to version 12, Pillow goes along the rows first, and rounds and clips there.
-        let mut narrowed = vec![0; height * new_width * 3];
-        resize(picture.bytes(), [height, width], &mut narrowed, [height, new_width]);
-        resize(&narrowed, [height, new_width], &mut bytes, wanted);
-        Ok(Tensor::new(DType::U8, vec![new_height, new_width, 3], bytes).expect(fits))
+        let bytes = self.filter.resize(picture.bytes(), size, wanted);
+        Ok(
+            Tensor::new(DType::U8, vec![new_height, new_width, 3], bytes)
+                .expect("there are three bytes for each pixel"),
+        )
     }
 
     /// A picture that is too small gets a black border.
@@ -149,10 +132,10 @@ impl Preparation {
         };
         let margin = |old: usize, new: usize| {
             let half = (old as f64 - new as f64) / 2.0;
-            (if self.rounds_margin {
-                half.round_ties_even()
-            } else {
-                half.floor()
+            (match self.rounds_margin {
+                true if half < 0.0 => half.ceil(),
+                true => half.round_ties_even(),
+                false => half.floor(),
             }) as isize
         };
         let (top, left) = (margin(height, new_height), margin(width, new_width));
@@ -198,6 +181,18 @@ impl Preparation {
             shape.insert(0, 1);
         }
         Ok(Tensor::from_f32(shape, values).cast(dtype))
+    }
+
+    /// Refuses settings that give every picture another size than the port's.
+    pub fn check_fits(&self, port: &Signature) -> Result<(), MediaError> {
+        let made = match (self.crop, self.resize) {
+            (Some(size), _) | (None, Resize::To(size)) => size,
+            _ => return Ok(()),
+        };
+        match fixed_size(port) {
+            Some(taken) if taken != made => Err(MediaError::Misfit { made, taken }),
+            _ => Ok(()),
+        }
     }
 
     /// What black and full brightness become, by channel.

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Preparation, Resize, Size, algorithm_of, has_channels_last,
+    Filter, Preparation, Resize, Size, fixed_size,
     processors::{BICUBIC, BILINEAR, Colours, IMAGENET, Processor, Sizing, VIT},
 };
 use crate::{
@@ -116,6 +116,14 @@ pub fn is_described(folder: &TextFolder) -> bool {
 
 impl Preparation {
     pub fn read(folder: &TextFolder, port: &Signature, settings: &mut Settings) -> Result<Self, MediaError> {
+        let preparation = Self::as_described(folder, port, settings)?;
+        if port.dtype.is_some_and(|dtype| !dtype.is_float()) {
+            settings.unlist(&["rescale_factor", "image_mean", "image_std", "mean", "std"]);
+        }
+        Ok(preparation)
+    }
+
+    fn as_described(folder: &TextFolder, port: &Signature, settings: &mut Settings) -> Result<Self, MediaError> {
         if let Some(table) = timm_table(&folder.config) {
             settings.add_file(CONFIG, table);
             return Self::of_timm(settings);
@@ -131,16 +139,18 @@ impl Preparation {
             settings.refuse_unless(&key, |is_on| is_on == false || is_idle || KNOWN_SWITCHES.contains(&&*key))?;
         }
         settings.refuse_unless("pad_size", |_| false)?;
+        settings.refuse_unless("use_square_size", |is_on| is_on == false)?;
+        // The one class that reverses the channels is the one that never normalises.
+        settings.pass_over(if processor.reverses_channels {
+            "do_normalize"
+        } else {
+            "do_flip_channel_order"
+        });
         Self::of_processor(processor, Some(Stated::One(processor.size)), settings)
     }
 
     /// Nothing says how the model was trained, so this is a guess.
     fn of_port(port: &Signature, settings: &mut Settings) -> Result<Self, MediaError> {
-        let extents: Vec<_> = port.shape.iter().flatten().map(|dim| dim.fixed()).collect();
-        let size = match (has_channels_last(port), &extents[..]) {
-            (Some(true), &[.., height, width, _]) | (Some(false), &[.., height, width]) => height.zip(width),
-            _ => None,
-        };
         let normalises = !settings.has_none_of(&["image_mean", "image_std"]);
         if settings.has_none_of(&[
             "image_mean",
@@ -156,12 +166,12 @@ impl Preparation {
                 .leave_unchecked("the preparation", Finding::warning(&MEDIA_SETTING, message).help(help.to_owned()));
         }
         let plain = Processor { normalises, colours: ([0.0; 3], [1.0; 3]), ..VIT };
-        Self::of_processor(&plain, size.map(|(height, width)| Stated::Sides { height, width }), settings)
+        Self::of_processor(&plain, fixed_size(port).map(|[height, width]| Stated::Sides { height, width }), settings)
     }
 
     fn of_processor(processor: &Processor, usual: Option<Stated>, settings: &mut Settings) -> Result<Self, MediaError> {
         let size = match usual {
-            _ if !settings.switch("do_resize", true)? => None,
+            _ if !settings.switch_or_null("do_resize", true)? => None,
             Some(usual) => Some(settings.or("size", usual, SIZE, Stated::within_limit)?),
             None => settings.get_with("size", SIZE, Stated::within_limit)?,
         };
@@ -192,30 +202,30 @@ impl Preparation {
             }
             (Some(sides), _) => sides.sides().map_or(Resize::Not, Resize::To),
         };
-        let algorithm =
-            settings.or("resample", processor.resample, "one of Pillow's filters, from 0 to 5", algorithm_of)?;
+        let filter =
+            settings.or("resample", processor.resample, "one of Pillow's filters, from 0 to 5", Filter::numbered)?;
         if let Some(usual) = processor.crop
-            && settings.switch("do_center_crop", true)?
+            && settings.switch_or_null("do_center_crop", true)?
         {
             crop = Some(settings.or("crop_size", Stated::One(usual), SIZE, Stated::sides)?);
         }
-        let factor = match settings.switch("do_rescale", true)? {
+        let factor = match settings.switch_or_null("do_rescale", true)? {
             true => settings.or("rescale_factor", 1.0 / 255.0, "a number", Some)?,
             false => 1.0,
         };
-        let [means, deviations] = match settings.switch("do_normalize", processor.normalises)? {
+        let [means, deviations] = match settings.switch_or_null("do_normalize", processor.normalises)? {
             true => colours(["image_mean", "image_std"], processor.colours, settings)?,
             false => [[0.0; 3], [1.0; 3]],
         };
         Ok(Self {
             resize,
-            algorithm,
+            filter,
             crop,
             rounds_margin: false,
             factor,
             means,
             deviations,
-            reverses_channels: settings.switch("do_flip_channel_order", processor.reverses_channels)?,
+            reverses_channels: settings.switch_or_null("do_flip_channel_order", processor.reverses_channels)?,
         })
     }
 
@@ -227,12 +237,12 @@ impl Preparation {
         };
         let size = settings.or("input_size", [3, 224, 224], "3, a height and a width", sides)?;
         let resample = |name: String| match &*name {
-            "nearest" => algorithm_of(0),
-            "bilinear" => algorithm_of(BILINEAR),
-            "bicubic" => algorithm_of(BICUBIC),
+            "nearest" => Filter::numbered(0),
+            "bilinear" => Filter::numbered(BILINEAR),
+            "bicubic" => Filter::numbered(BICUBIC),
             _ => None,
         };
-        let algorithm = settings.or("interpolation", "bicubic".into(), "nearest, bilinear or bicubic", resample)?;
+        let filter = settings.or("interpolation", "bicubic".into(), "nearest, bilinear or bicubic", resample)?;
         let crop_share = settings.or("crop_pct", 0.875, SHARE, share)?;
         let scaled = size.map(|side| (side as f64 / crop_share) as usize);
         // For a size that is no square, timm keeps the aspect in a way of its own.
@@ -249,7 +259,7 @@ impl Preparation {
             } else {
                 Resize::ShortestEdge(scaled[0])
             },
-            algorithm,
+            filter,
             crop: Some(size),
             rounds_margin: true,
             factor: 1.0 / 255.0,

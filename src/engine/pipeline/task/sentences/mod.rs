@@ -9,10 +9,11 @@ pub use recipe::MODULES;
 use recipe::Recipe;
 use steps::{MASK, Steps, TEXTS, is_made_by_tokenizer};
 
+use super::trial::Trial;
 use crate::{
     engine::{
         pipeline::{
-            InputForm, Kind, Opening, Pipeline, Prepared, Request,
+            InputForm, Kind, Opening, Pipeline, Prepared, Request, RequestError,
             capabilities::{Task, TaskAnswer},
             flags::{PREPROCESSOR_CONFIG, PROMPT, PROMPT_NAME, VARIANT},
             media::{
@@ -25,7 +26,7 @@ use crate::{
         },
         run::Run,
     },
-    finding::Finding,
+    finding::{Finding, Unchecked},
     format::tokenizer::Tokenizer,
     graph::workflow::{Program, ValueId},
     tensor::Tensor,
@@ -45,6 +46,8 @@ enum Head {
     Embedding,
     Ranking,
     Labels,
+    /// It has logits for each token, which stay a tensor.
+    Tagging,
 }
 
 /// What does not change from run to run.
@@ -66,7 +69,14 @@ impl Head {
         if let Some(logits) = folder.output(&["logits"]) {
             let count = logits.extent(1).or(Classes::of(&folder.files.config).count);
             let head = if count == Some(1) { Self::Ranking } else { Self::Labels };
-            return logits.rank().is_none_or(|rank| rank == 2).then_some((head, logits));
+            return Some((
+                if logits.rank().is_none_or(|rank| rank == 2) {
+                    head
+                } else {
+                    Self::Tagging
+                },
+                logits,
+            ));
         }
         let finished = folder
             .output(&["sentence_embedding", "text_embeds"])
@@ -101,12 +111,18 @@ pub fn open(folder: ModelFolder) -> Opening {
             planner.shown_step("normalise", &[("pooled", pooled)], EMBEDDING)
         }
         Head::Embedding => planner.shown_step("normalise", &[("pooled", output)], EMBEDDING),
+        Head::Tagging => output,
         Head::Ranking => planner.shown_step(SCORES, &[("logits", output)], SCORES),
         Head::Labels => planner.shown_step(PROBABILITIES, &[("logits", output)], PROBABILITIES),
     };
     let program = planner.finish();
+    let mut tokenizer = folder.files.tokenizer()?;
+    tokenizer
+        .follow_bert_switches(&folder.files.tokenizer_config)
+        .map_err(RequestError::untokenizable)
+        .map_err(MediaError::from)?;
     let reader = Reader {
-        tokenizer: folder.files.tokenizer()?,
+        tokenizer,
         classes: Classes::of(&folder.files.config),
         folder,
         head,
@@ -114,7 +130,15 @@ pub fn open(folder: ModelFolder) -> Opening {
     Ok(Arc::new(Sentences { reader: reader.into(), program }))
 }
 
-impl Sentences {
+impl Trial for Sentences {
+    fn folder(&self) -> &ModelFolder {
+        &self.reader.folder
+    }
+
+    fn least_request(&self) -> Request {
+        Request::default().with(&PROMPT, "a").and(&PROMPT, "b")
+    }
+
     fn prepare_run(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Prepared, MediaError> {
         request.check_inputs_are_named(TEXTS)?;
         let mut settings = Settings::new(request);
@@ -165,7 +189,11 @@ impl Pipeline for Sentences {
     }
 
     fn trial_request(&self) -> Option<Request> {
-        Some(Request::default().with(&PROMPT, "a").and(&PROMPT, "b"))
+        self.request_to_try()
+    }
+
+    fn left_unchecked(&self) -> Vec<Unchecked> {
+        self.untried()
     }
 
     fn main_state(&self) -> Option<ValueId> {
@@ -190,6 +218,7 @@ impl Task for Sentences {
                 texts,
                 rows: self.reader.classes.labels(&run.output(plan, PROBABILITIES)?),
             },
+            Head::Tagging => return None,
             Head::Ranking => {
                 let scores = run.output(plan, SCORES)?.to_f32();
                 (scores.len() + 1 == texts.len()).then(|| TaskAnswer::Ranking { texts: texts[1..].into(), scores })?

@@ -17,7 +17,7 @@ use crate::{
     finding::{Finding, listed},
     format::{
         config::{Config, FileError},
-        text::{TOKENIZER_CONFIG, TextFolder, token_text},
+        text::{CONFIG, TOKENIZER_CONFIG, TextFolder, token_text},
         tokenizer::Batching,
     },
     tensor::pooling::Pooling,
@@ -85,7 +85,15 @@ impl Recipe {
             poolings: Vec::new(),
             normalises: false,
         };
-        if matches!(reader.head, Head::Ranking | Head::Labels) {
+        check_sizes(reader, &recipe, settings);
+        if let (Head::Ranking, Some(function)) = (reader.head, &reader.classes.unknown_function) {
+            return Err(MediaError::Unreproducible {
+                key: "activation_fn".into(),
+                value: function.clone(),
+                origin: CONFIG.into(),
+            });
+        }
+        if matches!(reader.head, Head::Ranking | Head::Labels | Head::Tagging) {
             return Ok(recipe);
         }
         let modules = Module::all(files)?;
@@ -101,6 +109,32 @@ impl Recipe {
             settings.refuse_unless("include_prompt", |includes| includes == true || recipe.prefix.is_empty())?;
         }
         Ok(recipe)
+    }
+}
+
+/// Each of these fails only on some texts.
+fn check_sizes(reader: &Reader, recipe: &Recipe, settings: &mut Settings) {
+    let files = &reader.folder.files;
+    reader.classes.check_count(reader.folder.output(&["logits"]), settings);
+    let tokens = reader.tokenizer.ordinary_tokens();
+    if let Some((key, rows)) = files.size(&["vocab_size"]).filter(|&(_, rows)| rows < tokens) {
+        settings.doubt(
+            "the tokens",
+            "tokenizer.json",
+            format!("tokenizer.json has {tokens} tokens, and `{key}` is {rows}"),
+        );
+    }
+    let has_table = files
+        .config
+        .get("position_embedding_type")
+        .is_none_or(|kind| kind == "absolute");
+    let positions = files.size(&["max_position_embeddings"]).zip(recipe.batching.most_tokens);
+    if let Some(((key, positions), most)) = positions.filter(|&((_, positions), most)| has_table && positions < most) {
+        settings.doubt(
+            "long texts",
+            TRANSFORMER_CONFIG,
+            format!("`max_seq_length` is {most}, and `{key}` is {positions}"),
+        );
     }
 }
 
@@ -126,9 +160,7 @@ fn batching(reader: &Reader, settings: &mut Settings) -> Result<Batching, MediaE
     if most_tokens.is_none() {
         let of_tokenizer = config.get("model_max_length").and_then(Value::as_u64);
         let of_tokenizer = of_tokenizer.map(|count| (count as usize, TOKENIZER_CONFIG));
-        let of_model = files
-            .size(&["max_position_embeddings"])
-            .map(|(_, count)| (count, "config.json"));
+        let of_model = files.size(&["max_position_embeddings"]).map(|(_, count)| (count, CONFIG));
         let least = of_tokenizer
             .into_iter()
             .chain(of_model)
@@ -147,6 +179,7 @@ fn batching(reader: &Reader, settings: &mut Settings) -> Result<Batching, MediaE
     Ok(Batching {
         most_tokens: most_tokens.into_iter().chain(padded_to).min(),
         padded_to,
+        cuts_left: config.get("truncation_side").is_some_and(|side| side == "left"),
         pads_left: config.get("padding_side").is_some_and(|side| side == "left"),
         pad_id: config
             .get("pad_token")

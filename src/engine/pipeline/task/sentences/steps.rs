@@ -42,7 +42,7 @@ impl Steps {
         // sentence-transformers strips each text, and transformers' own pipelines do not.
         let prepare = |text: &String| {
             let text = format!("{}{text}", self.recipe.prefix);
-            let text = if self.reader.head == Head::Labels {
+            let text = if matches!(self.reader.head, Head::Labels | Head::Tagging) {
                 &text
             } else {
                 text.trim()
