@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import onnx.parser
 import pytest
+import soundfile
 import torch
 import transformers
 from optimum.exporters.onnx import onnx_export_from_model
@@ -133,7 +134,14 @@ def test_whisper_hears_all_of_a_sound_as_transformers_does(whisper, seconds):
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"do_lower_case": False}, {"strip_accents": False}, {"tokenize_chinese_chars": False}, {"truncation_side": "left"}, {"padding_side": "left"}],
+    [
+        {},
+        {"do_lower_case": False},
+        {"strip_accents": False},
+        {"tokenize_chinese_chars": False},
+        {"truncation_side": "left"},
+        {"padding_side": "left"},
+    ],
 )
 def test_sentences_are_tokenized_as_transformers_does(settings):
     text = """g (int64[n,t] input_ids) => (float[n,t,1] last_hidden_state) <int64[1] axis = {2}> {
@@ -148,3 +156,17 @@ def test_sentences_are_tokenized_as_transformers_does(settings):
     run(".", *(word for text in texts for word in ("--prompt", text)))
     expected = transformers.BertTokenizerFast.from_pretrained(".")(texts, padding=True, truncation=True).input_ids
     assert np.load("out/input_ids.npy").tolist() == expected
+
+
+@pytest.mark.parametrize("kind", ["flac", "mp3", "ogg"])
+def test_a_compressed_sound_is_read_whole_and_one_that_is_cut_is_unchecked(kind):
+    text = "g (float[1,n] input_values) => (float[1,n] y) { y = Identity(input_values) }"
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {text}'), "model.onnx")
+    sound = Path(f"sound.{kind}")
+    soundfile.write(sound, np.random.default_rng(0).normal(0, 0.1, (4 * RATE, 2)), RATE)
+    flags = ["--audio", sound, "--preprocessor-config", f"sampling_rate={RATE}"]
+    assert run("model.onnx", *flags)["unchecked"] == []
+    np.testing.assert_allclose(np.load("out/y.npy")[0], soundfile.read(sound)[0].mean(1), atol=1e-4)
+
+    sound.write_bytes(sound.read_bytes()[: sound.stat().st_size * 2 // 3])
+    assert [each["what"] for each in run("model.onnx", *flags)["unchecked"]] == ["the end of the sound"]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import onnx.parser
-from measure import Setup, cost, fastest, in_turns, row
+from measure import Command, Setup, cost, fastest, row
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
@@ -206,12 +206,6 @@ def in_pillow(file: str) -> float:
     return time.perf_counter() - began
 
 
-def added(rounds: int, *commands: list[str | Path | int]) -> float:
-    """What the first takes more than the second."""
-    with_it, without = map(fastest, in_turns(rounds, *commands))
-    return with_it - without
-
-
 def relation_time(setup: Setup, side: int) -> float:
     """The whole `diff` of a picture against what OpenCV makes of it."""
     levels = np.asarray(photographs()[0][1].resize((side, side)), np.float32)
@@ -230,15 +224,10 @@ def measure(setup: Setup) -> None:
     Image.fromarray((np.asarray(picture.resize((4000, 3000))) + grain).clip(0, 255).astype(np.uint8)).save(
         "large.jpg", quality=92
     )
-    picture.resize((224, 224)).save("small.bmp")
-    command: list[str | Path | int] = [setup.binary, "run", mean_model(224), "--image"]
-    ours = added(9, [*command, "large.jpg"], [*command, "small.bmp"])
-    row(
-        "a JPEG of 12 megapixels to its tensor, against Pillow",
-        ours * 1000,
-        min(in_pillow("large.jpg") for _ in range(9)) * 1000,
-        "ms",
-    )
+    command: Command = [setup.binary, "run", mean_model(224), "--image", "large.jpg"]
+    turns = [(cost(command).seconds, in_pillow("large.jpg")) for _ in range(7)]
+    ours, baseline = (min(side) * 1000 for side in zip(*turns, strict=True))
+    row("a JPEG of 12 megapixels to its tensor, against Pillow", ours, baseline, "ms")
     usual, tenfold = (relation_time(setup, side) for side in (1024, 3238))
     row("`diff` that finds three steps at 3×1024×1024, against the limit", usual, 0.2, "s")
     row("the same with ten times the elements", tenfold, usual, "s")

@@ -8,7 +8,7 @@ fn main() {
     let target = |key: &str| env::var(format!("CARGO_CFG_TARGET_{key}")).unwrap_or_default();
     if target("OS") == "linux" && target("ENV") == "gnu" && ["x86_64", "aarch64"].contains(&&*target("ARCH")) {
         println!("cargo::rustc-cfg=interposes");
-        // We are loaded before the program's libraries, so the system's `libgcc_s` would displace a newer one of theirs.
+        // We are loaded before the program's libraries, so the system's `libgcc_s` would displace their newer one.
         println!("cargo::rustc-link-lib=static:+whole-archive,-bundle=gcc_eh");
     }
 }

@@ -68,15 +68,8 @@ pub fn caption(shown: &Shown) -> Option<Row> {
             let is_outside = tensor
                 .ready_stats()
                 .is_some_and(|stats| stats.min < low - margin || stats.max > high + margin);
-            let range = format!("as the model takes it: {} is black, {} is white", brief(low), brief(high));
-            Row::of(range, Tone::Dim).then(
-                if is_outside {
-                    "; ! it has values outside that"
-                } else {
-                    ""
-                },
-                Tone::Bad,
-            )
+            let range = format!("to the model, {} is black and {} is white", brief(low), brief(high));
+            Row::of(range, Tone::Dim).then(if is_outside { "  ! values lie outside" } else { "" }, Tone::Bad)
         }
         Meaning::Sound(rate) => {
             let length = match rate {

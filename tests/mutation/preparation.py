@@ -1,4 +1,4 @@
-"""Mistakes in preparing an input, of which `diff` must name just the steps. What no such steps make, it must not name."""
+"""Mistakes in preparing an input, of which `diff` must name just the steps; and other changes, which have none."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ from .program import Program
 from .tally import Outcome, Result
 
 CHECK = "diff's relation"
-MEANS = np.float32([0.485, 0.456, 0.406])[:, None, None]
-DEVIATIONS = np.float32([0.229, 0.224, 0.225])[:, None, None]
+MEANS = np.array([0.485, 0.456, 0.406], np.float32)[:, None, None]
+DEVIATIONS = np.array([0.229, 0.224, 0.225], np.float32)[:, None, None]
 
 Array = NDArray[Any]
 Case = tuple[str, Array, Array, set[str]]
@@ -75,7 +75,7 @@ def unrelated(picture: Image.Image, random: np.random.Generator) -> Iterator[Cas
     for name, other in others.items():
         yield name, right, other, set()
     # Few distinct values lie on some line in many arrangements.
-    solid = np.broadcast_to(np.float32([0.8, 0.1, 0.3])[:, None, None], right.shape).copy()
+    solid = np.broadcast_to(np.array([0.8, 0.1, 0.3], np.float32)[:, None, None], right.shape).copy()
     yield "one colour against another", (solid - MEANS) / DEVIATIONS, solid, set()
     yield "one-hot against another", np.eye(10, dtype=np.float32)[[2]], np.eye(10, dtype=np.float32)[[8]], set()
 

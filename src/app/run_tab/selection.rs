@@ -3,7 +3,8 @@
 use super::{RunTab, summary::FEW};
 use crate::{
     app::{Acted, Level, Link, Pane, Shell, Subject, TabState, search::Choice},
-    graph::workflow::{StepId, ValueId},
+    engine::pipeline::InputForm,
+    graph::workflow::{InputSlot, StepId, ValueId},
 };
 
 impl RunTab {
@@ -44,7 +45,17 @@ impl RunTab {
         }
         let selected = self.subject_in(Pane::Values, shell);
         if shell.focus == Pane::Steps && !selected.as_ref().is_some_and(is_shown) {
-            return self.pipeline.main_state().map(Subject::Value).filter(is_shown).or(selected);
+            // Until a picture or a sound has been prepared, it is shown as it was given.
+            let is_file = |input: &&InputSlot| matches!(self.pipeline.input_form(&input.name), InputForm::File(_));
+            let given = self.plan().inputs.iter().filter(is_file).map(|input| input.value);
+            return self
+                .pipeline
+                .main_state()
+                .into_iter()
+                .chain(given)
+                .map(Subject::Value)
+                .find(is_shown)
+                .or(selected);
         }
         selected
     }

@@ -22,7 +22,8 @@ use crate::{
 #[derive(Args)]
 #[command(next_help_heading = "Running")]
 pub struct InputOptions {
-    /// Give an input a .npy file or a literal such as 7.5 or [[1,2]]; a lone model also takes a .npz file or a test_data_set folder for all
+    /// Give an input a .npy or raw .bin file, or a literal such as 7.5 or [[1,2]]; a lone model also takes a picture,
+    /// a sound, a file with no NAME for its one input, and a .npz file or a test_data_set folder for all
     #[arg(long, value_name = "NAME=VALUE", value_parser = input)]
     input: Vec<(String, String)>,
     #[command(flatten)]

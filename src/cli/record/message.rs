@@ -61,7 +61,8 @@ fn why_no_call(seen: &Seen, arguments: &Record) -> String {
         return ", though the runtime was loaded".into();
     }
     let mut why = String::from(if SEES_C_API {
-        ". No process was seen to load it as a shared library, and a runtime that is statically linked cannot be recorded"
+        ". No process was seen to load it as a shared library, \
+         and a runtime that is statically linked cannot be recorded"
     } else {
         ". On this system only Python is recorded: other programs need Linux with glibc, on x86-64 or ARM64"
     });

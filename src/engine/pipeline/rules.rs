@@ -64,7 +64,8 @@ pub static MEDIA_FILE: Rule = Rule {
 
 pub static MEDIA_SETTING: Rule = Rule {
     id: "media/setting",
-    fires_when: "A setting of the preparation is one that we cannot reproduce. It is a warning if the folder lacks one.",
+    fires_when: "A setting of the preparation is one that we cannot reproduce, or does not fit the graph. \
+        It is a warning if the run can go on.",
     protects: "A model is never fed otherwise than by its own library without a word.",
     usual_cause: "An image processor that tiles or pads, or an embedding model with a dense layer outside its graph.",
     mend: "Override it with `--preprocessor-config`, or record your own program with `lineage-tui record`.",

@@ -73,6 +73,7 @@ pub static LLAMA_ABORT: Rule = Rule {
     id: "llama/abort",
     fires_when: "llama.cpp aborts, crashes or hangs.",
     protects: "It runs in a process of its own, so its end is an answer and the run stays where it was.",
-    usual_cause: "A file that breaks one of its assertions, such as a token that is listed twice, or too little memory.",
+    usual_cause: "A file that breaks one of its assertions, such as a token that is listed twice, \
+        or too little memory.",
     mend: "Run `check` on the file, or try another build with `--llama-cpp`.",
 };

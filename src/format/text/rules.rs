@@ -14,7 +14,7 @@ pub static TEXT_FILE: Rule = Rule {
 
 pub static TEXT_VARIANT: Rule = Rule {
     id: "text/variant",
-    fires_when: "The folder has no decoder of the variant that was asked for, or several and no default.",
+    fires_when: "The folder has no graph of the variant that was asked for, or several and no default.",
     protects: "A run is never of another model than the one meant.",
     usual_cause: "A transformers.js folder with only quantised graphs.",
     mend: "Name one of the listed variants with `--variant`.",

@@ -25,7 +25,8 @@ pub static DIFF_PARTS: Rule = Rule {
 
 pub static DIFF_TOKENIZER: Rule = Rule {
     id: "diff/tokenizer",
-    fires_when: "Two language models read the prompt as different tokens, or spell one of the text's tokens differently.",
+    fires_when: "Two language models read the prompt as different tokens, \
+        or spell one of the text's tokens differently.",
     protects: "Both are fed the same ids, so their logits may agree while their users get different texts.",
     usual_cause: "A missing BOS, another pre-tokenizer or chat template; against a record, also another prompt.",
     mend: "Hold each model against its checkpoint with `trace`.",

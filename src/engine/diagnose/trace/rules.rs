@@ -67,7 +67,8 @@ pub static TRACE_UNKNOWN_FAMILY: Rule = Rule {
 pub static TRACE_METADATA: Rule = Rule {
     id: "trace/metadata",
     fires_when: "A hyperparameter is not the checkpoint's. A context length alone is a warning.",
-    protects: "A wrong rope base or epsilon loads without a word, and costs no more than quantising does on a short text.",
+    protects: "A wrong rope base or epsilon loads without a word, \
+        and costs no more than quantising does on a short text.",
     usual_cause: "A converter that did not know a spelling in `config.json`, or a header that was edited.",
     mend: "For a GGUF, run `repair MODEL --reference CHECKPOINT --write OUT`. Else export again.",
 };

@@ -26,7 +26,8 @@ use crate::{
     tensor::{DType, Tensor},
 };
 
-/// Takes the pictures and sounds out of the request, and gives their tensors. Any other lone file gets its input's name.
+/// Takes the pictures and sounds out of the request, and gives their tensors.
+/// Any other lone file gets its input's name.
 pub fn take_from(request: &mut Request, model: &Model, settings: &mut Settings) -> Result<Tensors, InputError> {
     let ports = required_inputs(model);
     let folder = || TextFolder::read(&home_of(&model.path)).map_err(MediaError::from);

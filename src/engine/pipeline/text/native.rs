@@ -17,7 +17,7 @@ enum PortError {
     #[error("the logits must be floats of the shape [1,positions,vocabulary], but are {given}")]
     NotLogits { given: Tensor },
     #[error("the features must be floats of the shape [1,bands,frames], but are {given}")]
-    NotFeatures { given: Tensor },
+    Misshapen { given: Tensor },
 }
 
 impl Backend for Generation {
@@ -137,7 +137,7 @@ fn timestamps(generation: &Generation) -> &Timestamps {
 fn features<'a>(ports: &Ports<'a>) -> Result<&'a Tensor, RunError> {
     let features = input(ports, "features");
     if !features.dtype().is_float() || !matches!(features.shape(), [1, _, _]) {
-        return Err(ports.adapter_error(PortError::NotFeatures { given: features.clone() }));
+        return Err(ports.adapter_error(PortError::Misshapen { given: features.clone() }));
     }
     Ok(features)
 }

@@ -1,7 +1,8 @@
 //! Asking Linux which pages have been written: `userfaultfd` in its asynchronous mode, and `PAGEMAP_SCAN`.
 //!
 //! The kernel handles the faults itself, so the program gets no signal, and its system calls work as before. It needs
-//! Linux 6.7, and a sandbox that allows `userfaultfd`. The structures are those of `linux/userfaultfd.h` and `linux/fs.h`.
+//! Linux 6.7, and a sandbox that allows `userfaultfd`. The structures are those of `linux/userfaultfd.h`
+//! and `linux/fs.h`.
 
 use std::{
     fs::File,

@@ -132,7 +132,7 @@ impl Filter {
         result
     }
 
-    /// Each pass rounds and clips, so their order matters. It is that of Pillow 13; earlier ones always go across first.
+    /// Each pass rounds and clips, so their order matters. It is Pillow 13's; earlier ones always go across first.
     pub fn resize(self, source: &[u8], [height, width]: Size, [new_height, new_width]: Size) -> Vec<u8> {
         let [rows_lost, columns_lost] =
             [(height, new_height), (width, new_width)].map(|(old, new)| old as i64 - new as i64);
