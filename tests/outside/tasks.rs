@@ -229,7 +229,7 @@ fn equal_logits_under_other_labels_do_not_agree() {
 fn check_holds_the_files_against_the_graph_and_does_not_blame_them_for_our_limits() {
     let folder = classifier([0, 1, 2]);
     folder.write("config.json", json!({"id2label": {"0": "red", "1": "green"}}).to_string());
-    folder.check().says("2 labels, and the graph gives 3");
+    assert_eq!(folder.check().succeeds().rules("warning"), ["media/setting"]);
     folder.write(
         "preprocessor_config.json",
         json!({"image_processor_type": "ViTImageProcessor"}).to_string(),

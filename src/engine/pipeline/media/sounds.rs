@@ -38,7 +38,10 @@ pub fn resampled(samples: Vec<f32>, rate: usize, wanted: usize) -> Result<Vec<f3
     let mut resampler =
         Fft::<f32>::new_custom(rate, wanted, chunk, 1, 1, WindowFunction::BlackmanHarris2, FixedSync::Input)?;
     let input = InterleavedSlice::new(&samples, 1, samples.len())?;
-    Ok(resampler.process_all(&input, samples.len(), None)?.take_data())
+    let mut resampled = resampler.process_all(&input, samples.len(), None)?.take_data();
+    // It counts in floats, and so may give one too many.
+    resampled.truncate((samples.len() * wanted).div_ceil(rate));
+    Ok(resampled)
 }
 
 pub fn read(file: &str, settings: &mut Settings) -> Result<Sound, MediaError> {

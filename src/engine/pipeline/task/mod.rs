@@ -1,9 +1,10 @@
 //! A folder whose one graph takes a picture, sentences or a sound. What it does is read from its ports.
 
+mod model;
 mod picture;
 mod sentences;
 mod speech;
-mod trial;
+
 mod voice;
 
 use std::path::{Path, PathBuf};

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::trial::Trial;
+use super::model::TaskModel;
 use crate::{
     engine::{
         pipeline::{
-            InputForm, Kind, Opening, Pipeline, Prepared, Request,
+            InputForm, Kind, Opening, Prepared, Request,
             capabilities::{Task, TaskAnswer},
             flags::{IMAGE, PREPROCESSOR_CONFIG, VARIANT},
             media::{
@@ -22,9 +22,9 @@ use crate::{
         },
         run::{Backend, Ports, Run, RunError, Sessions},
     },
-    finding::{Finding, Unchecked},
+    finding::Finding,
     format::onnx::Signature,
-    graph::workflow::{Program, ValueId},
+    graph::workflow::Program,
     tensor::{DType, Scalar, Tensor},
 };
 
@@ -152,7 +152,15 @@ impl Backend for Steps {
     }
 }
 
-impl Trial for Seeing {
+impl TaskModel for Seeing {
+    const KIND: &'static Kind = &KIND;
+    const GIVEN: (&'static str, InputForm) = (PICTURE, InputForm::File(&IMAGE));
+    const PREPARED: &'static str = PIXELS;
+
+    fn steps(&self) -> &Arc<Program> {
+        &self.program
+    }
+
     fn folder(&self) -> &ModelFolder {
         &self.folder
     }
@@ -190,44 +198,6 @@ impl Trial for Seeing {
             threshold,
         };
         planner::prepared(&self.program, tensors, settings, steps, warnings)
-    }
-}
-
-impl Pipeline for Seeing {
-    fn kind(&self) -> &'static Kind {
-        &KIND
-    }
-
-    fn program(&self) -> &Arc<Program> {
-        &self.program
-    }
-
-    fn prepare(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Prepared, Finding> {
-        Ok(self.prepare_run(request, warnings)?)
-    }
-
-    fn as_task(&self) -> Option<&dyn Task> {
-        Some(self)
-    }
-
-    fn input_form(&self, input: &str) -> InputForm {
-        if input == PICTURE {
-            InputForm::File(&IMAGE)
-        } else {
-            InputForm::Value
-        }
-    }
-
-    fn trial_request(&self) -> Option<Request> {
-        self.request_to_try()
-    }
-
-    fn left_unchecked(&self) -> Vec<Unchecked> {
-        self.untried()
-    }
-
-    fn main_state(&self) -> Option<ValueId> {
-        self.program.plan.values_named(PIXELS).first().copied()
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::trial::Trial;
+use super::model::TaskModel;
 use crate::{
     engine::{
         pipeline::{
-            InputForm, Kind, Opening, Pipeline, Prepared, Request,
+            InputForm, Kind, Opening, Prepared, Request,
             capabilities::{Task, TaskAnswer},
             flags::{AUDIO, PREPROCESSOR_CONFIG, VARIANT},
             media::{
@@ -22,8 +22,8 @@ use crate::{
         },
         run::{Backend, Ports, Run, RunError, Sessions},
     },
-    finding::{Finding, Unchecked},
-    graph::workflow::{Program, ValueId},
+    finding::Finding,
+    graph::workflow::Program,
     tensor::{DType, Tensor},
 };
 
@@ -124,7 +124,15 @@ impl Backend for Steps {
     }
 }
 
-impl Trial for Speech {
+impl TaskModel for Speech {
+    const KIND: &'static Kind = &KIND;
+    const GIVEN: (&'static str, InputForm) = (SOUND, InputForm::File(&AUDIO));
+    const PREPARED: &'static str = VALUES;
+
+    fn steps(&self) -> &Arc<Program> {
+        &self.program
+    }
+
     fn folder(&self) -> &ModelFolder {
         &self.reader.folder
     }
@@ -157,44 +165,6 @@ impl Trial for Speech {
             .entry(RATE.into())
             .or_insert_with(|| Tensor::from_i64(vec![1], [rate as i64]));
         planner::prepared(&self.program, tensors, settings, Steps { hearing, reader: self.reader.clone() }, warnings)
-    }
-}
-
-impl Pipeline for Speech {
-    fn kind(&self) -> &'static Kind {
-        &KIND
-    }
-
-    fn program(&self) -> &Arc<Program> {
-        &self.program
-    }
-
-    fn prepare(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Prepared, Finding> {
-        Ok(self.prepare_run(request, warnings)?)
-    }
-
-    fn as_task(&self) -> Option<&dyn Task> {
-        Some(self)
-    }
-
-    fn input_form(&self, input: &str) -> InputForm {
-        if input == SOUND {
-            InputForm::File(&AUDIO)
-        } else {
-            InputForm::Value
-        }
-    }
-
-    fn trial_request(&self) -> Option<Request> {
-        self.request_to_try()
-    }
-
-    fn left_unchecked(&self) -> Vec<Unchecked> {
-        self.untried()
-    }
-
-    fn main_state(&self) -> Option<ValueId> {
-        self.program.plan.values_named(VALUES).first().copied()
     }
 }
 

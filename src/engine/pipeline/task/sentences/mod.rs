@@ -9,11 +9,11 @@ pub use recipe::MODULES;
 use recipe::Recipe;
 use steps::{MASK, Steps, TEXTS, is_made_by_tokenizer};
 
-use super::trial::Trial;
+use super::model::TaskModel;
 use crate::{
     engine::{
         pipeline::{
-            InputForm, Kind, Opening, Pipeline, Prepared, Request, RequestError,
+            InputForm, Kind, Opening, Prepared, Request, RequestError,
             capabilities::{Task, TaskAnswer},
             flags::{PREPROCESSOR_CONFIG, PROMPT, PROMPT_NAME, VARIANT},
             media::{
@@ -26,9 +26,9 @@ use crate::{
         },
         run::Run,
     },
-    finding::{Finding, Unchecked},
+    finding::Finding,
     format::tokenizer::Tokenizer,
-    graph::workflow::{Program, ValueId},
+    graph::workflow::Program,
     tensor::Tensor,
 };
 
@@ -130,7 +130,15 @@ pub fn open(folder: ModelFolder) -> Opening {
     Ok(Arc::new(Sentences { reader: reader.into(), program }))
 }
 
-impl Trial for Sentences {
+impl TaskModel for Sentences {
+    const KIND: &'static Kind = &KIND;
+    const GIVEN: (&'static str, InputForm) = (TEXTS, InputForm::Text(&PROMPT));
+    const PREPARED: &'static str = "input_ids";
+
+    fn steps(&self) -> &Arc<Program> {
+        &self.program
+    }
+
     fn folder(&self) -> &ModelFolder {
         &self.reader.folder
     }
@@ -152,56 +160,6 @@ impl Trial for Sentences {
         let steps = Steps { reader: self.reader.clone(), recipe };
         steps.warn_of_cuts(tensors.get(TEXTS).ok_or(missing)?, &mut settings)?;
         planner::prepared(&self.program, tensors, settings, steps, warnings)
-    }
-}
-
-impl Pipeline for Sentences {
-    fn kind(&self) -> &'static Kind {
-        &KIND
-    }
-
-    fn program(&self) -> &Arc<Program> {
-        &self.program
-    }
-
-    fn prepare(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Prepared, Finding> {
-        Ok(self.prepare_run(request, warnings)?)
-    }
-
-    fn as_task(&self) -> Option<&dyn Task> {
-        Some(self)
-    }
-
-    fn takes_several_prompts(&self) -> bool {
-        true
-    }
-
-    fn is_cache_output(&self, output: &str) -> bool {
-        output.starts_with("present")
-    }
-
-    fn input_form(&self, input: &str) -> InputForm {
-        if input == TEXTS {
-            InputForm::Text(&PROMPT)
-        } else {
-            InputForm::Value
-        }
-    }
-
-    fn trial_request(&self) -> Option<Request> {
-        self.request_to_try()
-    }
-
-    fn left_unchecked(&self) -> Vec<Unchecked> {
-        self.untried()
-    }
-
-    fn main_state(&self) -> Option<ValueId> {
-        self.program.plan.values_named("input_ids").first().copied()
-    }
-
-    fn has_measurable_state(&self) -> bool {
-        false
     }
 }
 
