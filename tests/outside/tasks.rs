@@ -108,7 +108,12 @@ fn a_picture_in_the_wrong_range_is_not_stretched_to_look_right() {
     let folder = classifier([0, 1, 2]);
     let view = |value: &str, expected: &str| {
         let flags = [&*folder.path("model.onnx"), "--input", &format!("pixel_values={value}")];
-        Terminal::open(&flags).see("Run").press(":view pixel_values\r").see(expected);
+        Terminal::open(&flags)
+            .see("Run")
+            .press(":continue\r")
+            .see("finished")
+            .press(":view pixel_values\r")
+            .see(expected);
     };
     view("0.5", "-1 is black and 1 is white");
     view("200", "values lie outside");
