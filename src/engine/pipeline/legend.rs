@@ -80,8 +80,9 @@ impl Legend {
 
     fn in_folder(home: &Path, graph: &Model, request: &Request) -> Option<Self> {
         let files = TextFolder::read(home).ok()?;
-        let takes_pictures = |port: &Port| pictures::has_channels_last(&port.signature).is_some();
-        let port = required_inputs(graph).into_iter().find(takes_pictures);
+        let inputs = required_inputs(graph);
+        let hears = inputs.iter().any(|port| SOUNDS.contains(&&*port.name));
+        let port = inputs.into_iter().find(Port::takes_pictures);
         let pixels = port
             .filter(|port| port.signature.dtype.is_some_and(DType::is_float))
             .and_then(|port| {
@@ -90,7 +91,7 @@ impl Legend {
                 let preparation = Preparation::read(&files, &port.signature, &mut settings).ok()?;
                 is_stated.then(|| (port.name, preparation.ranges()))
             });
-        let hears = required_inputs(graph).iter().any(|port| SOUNDS.contains(&&*port.name));
+
         Some(Self {
             pixels,
             spoken_rate: spoken_rate(&graph.path),

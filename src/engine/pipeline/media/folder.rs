@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::Value;
 
-use super::error::MediaError;
+use super::{error::MediaError, pictures::has_channels_last};
 use crate::{
     engine::pipeline::graph_file::open_graph,
     finding::{Unchecked, listed},
@@ -35,6 +35,10 @@ pub struct Port {
 impl Port {
     pub fn rank(&self) -> Option<usize> {
         self.signature.shape.as_ref().map(Vec::len)
+    }
+
+    pub fn takes_pictures(&self) -> bool {
+        has_channels_last(&self.signature).is_some()
     }
 
     pub fn is_cache(&self) -> bool {

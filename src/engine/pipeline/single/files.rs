@@ -33,7 +33,7 @@ pub fn take_from(request: &mut Request, model: &Model, settings: &mut Settings) 
     let folder = || TextFolder::read(&home_of(&model.path)).map_err(MediaError::from);
     let mut tensors = Tensors::new();
     if let Some(file) = request.get(&IMAGE) {
-        let port = only_port(&ports, file, takes_pictures)?;
+        let port = only_port(&ports, file, Port::takes_pictures)?;
         tensors.insert(port.name.clone(), picture(file, port, &folder()?, settings)?);
     }
     if let Some(file) = request.get(&AUDIO) {
@@ -48,7 +48,7 @@ pub fn take_from(request: &mut Request, model: &Model, settings: &mut Settings) 
         // A port of bytes decodes and scales a picture itself.
         let takes_levels = |port: &Port| port.signature.dtype == Some(DType::U8) && port.rank() == Some(3);
         match ports.iter().find(|port| port.name == name) {
-            Some(port) if is_picture_name(path) && takes_pictures(port) && !takes_levels(port) => {
+            Some(port) if is_picture_name(path) && port.takes_pictures() && !takes_levels(port) => {
                 tensors.insert(name, picture(&file, port, &folder()?, settings)?);
             }
             Some(port) if is_sound_name(path) && takes_sound(port) => {
@@ -58,10 +58,6 @@ pub fn take_from(request: &mut Request, model: &Model, settings: &mut Settings) 
         }
     }
     Ok(tensors)
-}
-
-fn takes_pictures(port: &Port) -> bool {
-    pictures::has_channels_last(&port.signature).is_some()
 }
 
 /// Every axis but the last must allow one element.

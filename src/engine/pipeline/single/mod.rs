@@ -74,7 +74,8 @@ struct Single {
     graph: Arc<Operators>,
     /// The other graphs of its folder, if a folder was opened. They are checked and can be browsed, but do not run.
     others: Option<Vec<PathBuf>>,
-    legend: Legend,
+    /// Set if the graph gives logits, and the files beside it name their classes.
+    legend: Option<Legend>,
     program: Arc<Program>,
 }
 
@@ -99,7 +100,11 @@ pub(super) fn open_among(path: &Path, others: Option<Vec<PathBuf>>) -> Opening {
     for (name, why) in graph.model.external_faults() {
         program.add_fault(component, Finding::error(&ONNX_EXTERNAL_DATA, format!("`{name}`: {why}")).about(name));
     }
-    let legend = Legend::of(&[&graph.model], None, &Request::default());
+    let of_logits = program
+        .plan
+        .output_named(LOGITS)
+        .map(|_| Legend::of(&[&graph.model], None, &Request::default()));
+    let legend = of_logits.filter(Legend::names_classes);
     Ok(Arc::new(Single { graph, others, legend, program: program.into() }))
 }
 
@@ -203,8 +208,7 @@ impl Pipeline for Single {
     }
 
     fn as_task(&self) -> Option<&dyn Task> {
-        let has_logits = self.program.plan.output_named(LOGITS).is_some();
-        (has_logits && self.legend.names_classes()).then_some(self)
+        self.legend.is_some().then_some(self)
     }
 
     fn input_form(&self, _: &str) -> InputForm {
@@ -238,6 +242,6 @@ impl Task for Single {
         } else {
             output(LOGITS)
         };
-        self.legend.answer(&logits?, &output)
+        self.legend.as_ref()?.answer(&logits?, &output)
     }
 }

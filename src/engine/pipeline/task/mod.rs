@@ -4,7 +4,6 @@ mod model;
 mod picture;
 mod sentences;
 mod speech;
-
 mod voice;
 
 use std::path::{Path, PathBuf};
@@ -67,7 +66,7 @@ impl Job {
         if takes_tokens
             && has_logits_by_token
             && !ends_as(files, &TAGGING)
-            && !ModelFolder::architecture(files).ends_with("ForSequenceClassification")
+            && !ends_as(files, &["ForSequenceClassification"])
         {
             Self::Generating
         } else if sentences::takes(folder) {

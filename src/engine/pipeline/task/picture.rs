@@ -55,11 +55,11 @@ struct Steps {
 }
 
 pub fn port_of(folder: &ModelFolder) -> Option<Port> {
-    let takes_pictures = |port: &Port| port.rank() == Some(4) && pictures::has_channels_last(&port.signature).is_some();
+    let takes_pictures = |port: &Port| port.rank() == Some(4) && port.takes_pictures();
     // A graph that takes one channel, or a film, is no task that we know.
     let named = folder
         .input(PIXELS)
-        .filter(|port| port.rank().is_none() || pictures::has_channels_last(&port.signature).is_some());
+        .filter(|port| port.rank().is_none() || port.takes_pictures());
     named.or_else(|| folder.inputs().into_iter().find(takes_pictures))
 }
 
