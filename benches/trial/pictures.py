@@ -117,11 +117,11 @@ DIVIDED_TWICE = kind("divided-twice", "4uiiurz1/pytorch-nested-unet/issues/62", 
 OTHER_STATISTICS = kind("other-statistics", "staghado/vit.cpp/issues/18", "input/scale")
 PRECEDENCE = kind("precedence", "wkentaro/osam/issues/83", "input/scale")
 INTERLEAVED = kind("interleaved-pixels", "microsoft/onnxruntime/issues/19226", "input/layout")
-TRANSPOSED = kind("transposed", "microsoft/onnxruntime/issues/5819", "input/layout", "input/geometry")
+TRANSPOSED = kind("transposed", "microsoft/onnxruntime/issues/5819", "input/layout", "input/layout")
 BIG_ENDIAN = kind("big-endian", "microsoft/onnxruntime/issues/26408", "input/bytes")
 FREED = kind("freed-buffer", "microsoft/onnxruntime/issues/15009", "input/bytes", "input/scale")
-STRETCHED = kind("resize-and-crop", "cqylunlun/GLASS/issues/61", "input/geometry")
-ORIENTATION = kind("orientation-tag", "mflux-community/mflux/pull/497", "input/geometry")
+STRETCHED = kind("resize-and-crop", "cqylunlun/GLASS/issues/61", "input/layout")
+ORIENTATION = kind("orientation-tag", "mflux-community/mflux/pull/497", "input/layout")
 
 
 def faults(places: Places) -> Iterator[Case]:

@@ -162,6 +162,9 @@ impl App {
         match link {
             Link::Row(pane, index) => self.shell.jump(pane, index),
             Link::Finding(index) => self.shell.jump(Pane::Findings, index),
+            Link::FindingOfOpening(index) => {
+                self.shell.jump(Pane::Findings, self.shell.findings.opening_start() + index)
+            }
             Link::Cause(index) => {
                 let finding = self.shell.findings.all().get(index);
                 let link = finding.and_then(|finding| self.tabs.all().rev().find_map(|tab| tab.link_to(finding)));

@@ -25,8 +25,9 @@ impl App {
             Takes::Path(parameter) if !text.is_empty() => {
                 arguments.set(parameter, Argument::Path(typed_path(text.as_ref())));
             }
+            Takes::Text(parameter) if !text.is_empty() => arguments.set(parameter, Argument::Word(text.into())),
             Takes::Step => call = Some(self.tabs.run()?.call_of_step(text, &self.shell)?),
-            Takes::Path(_) | Takes::Nothing => {}
+            Takes::Path(_) | Takes::Text(_) | Takes::Nothing => {}
         }
         let question = self.question(arguments, call);
         self.pursue(Inquiry { diagnosis, question })
@@ -45,6 +46,11 @@ impl App {
 
     pub(super) fn pursue(&mut self, inquiry: Inquiry) -> Acted {
         match inquiry.method() {
+            Method::Alone(work) if inquiry.diagnosis.answers_in_findings() => {
+                self.shell.start(Job::Diagnose { inquiry: inquiry.into(), work });
+                self.shell.jump(Pane::Findings, 0);
+                Ok(())
+            }
             Method::Alone(work) => {
                 self.investigate(Job::Diagnose { inquiry: inquiry.into(), work });
                 Ok(())

@@ -14,8 +14,17 @@ use super::{
 };
 use crate::{
     engine::diagnose::{
-        Diagnosed, Report, Topic, bisect::Bisection, check::ContentCheck, diff::Diff, headroom::Headroom,
-        inside::Inside, kv_cache::CacheReport, nonfinite::Origin, optimised::Optimised, profile::Profile,
+        Diagnosed, Report, Topic,
+        bisect::Bisection,
+        cause::{Causes, Diagnose},
+        check::ContentCheck,
+        diff::Diff,
+        headroom::Headroom,
+        inside::Inside,
+        kv_cache::CacheReport,
+        nonfinite::Origin,
+        optimised::Optimised,
+        profile::Profile,
         trace::onnx::OnnxTrace,
     },
     finding::Finding,
@@ -51,6 +60,10 @@ impl App {
         } = diagnosed;
         written.transpose()?;
         let mut report = Unclaimed(Some(report));
+        if let Some(causes) = report.claim::<Causes>() {
+            self.show_causes(&causes);
+            return Ok(());
+        }
         // What was found on opening is listed already.
         findings.retain(|finding| !self.opened.findings.iter().any(|known| known.message == finding.message));
 
@@ -73,6 +86,19 @@ impl App {
             self.tabs.show(results, &mut self.shell);
         }
         Ok(())
+    }
+
+    fn show_causes(&mut self, causes: &Causes) {
+        let shell = &mut self.shell;
+        shell
+            .findings
+            .add_diagnosis(Diagnose::topic_of_cause(), causes.headline(), causes.listing());
+        let Some(cause) = causes.cause() else {
+            return shell.say(Level::of(causes.checks.conclusion()), causes.headline());
+        };
+        let row = shell.findings.all().iter().position(|finding| finding.message == cause.message);
+        shell.select(Pane::Findings, row.unwrap_or(0));
+        shell.say(Level::Error, causes.headline());
     }
 
     fn show_in_own_view(&mut self, report: &mut Unclaimed, findings: &[Finding]) -> Acted {

@@ -36,6 +36,8 @@ pub enum Event {
         program: Arc<Program>,
         report: Report,
     },
+    /// A job is under way, and may have found more.
+    Progress,
     Job {
         number: u64,
         answer: Box<Result<Answer, JobError>>,

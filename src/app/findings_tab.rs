@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     engine::{
-        diagnose::{check::Check, trace::TraceDiagnosis},
+        diagnose::{cause::Diagnose, check::Check, trace::TraceDiagnosis},
         open::Opened,
     },
     finding::{Excerpt, Finding, Place, Rule, Unchecked, accepted},
@@ -93,6 +93,15 @@ impl FindingsTab {
             "not checked yet"
         };
         let mut unchecked = Vec::new();
+        if self.opened.runs() && !shell.findings.is_diagnosed() {
+            let is_under_way = shell.jobs.is_about(&Diagnose::topic_of_cause());
+            let why = if is_under_way {
+                "being diagnosed; Esc stops it"
+            } else {
+                "press d to diagnose"
+            };
+            unchecked.push(Unchecked::new("the inputs and the answers", why));
+        }
         if !shell.findings.has_check(&Check::contents_topic()) {
             unchecked.extend(self.contents_unchecked(why));
         }
@@ -110,9 +119,9 @@ impl FindingsTab {
         self.not_yet_checked(shell).len() + left
     }
 
-    /// By its row, which follows those of the findings.
+    /// By its row, which follows those of the findings and of what has passed.
     fn unchecked_at(&self, row: usize, shell: &Shell) -> Option<Unchecked> {
-        let index = row.checked_sub(shell.findings.all().len())?;
+        let index = row.checked_sub(shell.findings.all().len() + passed(shell).count())?;
         let left = shell.findings.checks().flat_map(|result| &result.unchecked);
         self.not_yet_checked(shell).iter().chain(left).nth(index).cloned()
     }
@@ -129,13 +138,21 @@ impl FindingsTab {
 
     fn finding_rows<'a>(&'a self, shell: &'a Shell) -> Rows<'a> {
         let findings = shell.findings.all();
-        let count = findings.len() + self.unchecked_count(shell);
+        let count = findings.len() + passed(shell).count() + self.unchecked_count(shell);
         if count == 0 {
-            return vec![Row::of("✓ No findings, and nothing was left unchecked.", Tone::Good)].into();
+            return vec![Row::of(
+                "✓ No findings in the files, and nothing of them was left unchecked.",
+                Tone::Good,
+            )]
+            .into();
         }
         Rows::new(count, |index| match self.unchecked_at(index, shell) {
             Some(unchecked) => Row::of("? unchecked ", Tone::Warning).then(format!(" {unchecked}"), Tone::Plain),
-            None => finding_row(&findings[index]),
+            None if index < findings.len() => finding_row(&findings[index]),
+            None => {
+                let line = passed_at(index, shell).cloned().unwrap_or_default();
+                Row::of("✓ passed ", Tone::Good).then(format!("    {line}"), Tone::Plain)
+            }
         })
     }
 
@@ -149,6 +166,7 @@ impl FindingsTab {
         if let Some(Unchecked { what, why }) = self.unchecked_at(self.selected_index(shell), shell) {
             rows.extend([Row::fact("unchecked", what), Row::fact("because", why)]);
         }
+        rows.extend(passed_at(self.selected_index(shell), shell).map(|line| Row::fact("passed", line)));
         let results = shell.findings.checks().filter(|result| !result.summary.is_empty());
         rows.extend(results.map(|result| Row::fact("checked", &result.summary)));
         if !rows.is_empty() {
@@ -167,6 +185,8 @@ impl FindingsTab {
         let tone = severity(finding).tone;
         let mut rows =
             vec![Row::prose(format!("{}: ", finding.severity.name()), tone).then(&finding.message, Tone::Strong)];
+        rows.extend(finding.scene.iter().map(|scene| Row::fact("where", scene.to_string())));
+        rows.extend(finding.proof.iter().map(|proof| Row::fact("proof", proof)));
         if finding.follows
             && let Some(cause) = findings[..index].iter().rfind(|other| !other.follows)
         {
@@ -188,6 +208,15 @@ impl FindingsTab {
         rows.extend(rule_rows(finding.rule));
         rows
     }
+}
+
+fn passed(shell: &Shell) -> impl Iterator<Item = &String> {
+    shell.findings.checks().flat_map(|result| &result.passed)
+}
+
+/// By its row, which follows those of the findings.
+fn passed_at(row: usize, shell: &Shell) -> Option<&String> {
+    passed(shell).nth(row.checked_sub(shell.findings.all().len())?)
 }
 
 pub fn finding_row(finding: &Finding) -> Row {

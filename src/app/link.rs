@@ -23,6 +23,8 @@ pub enum Link {
     /// The pause before the invocation with this index.
     Invocation(usize),
     Finding(usize),
+    /// By its place among those of opening the files.
+    FindingOfOpening(usize),
     /// What the finding with this index is about.
     Cause(usize),
     Tensor(Subject),
@@ -49,6 +51,8 @@ pub enum Link {
     Probed(operators::ValueId),
     /// A tensor in the record.
     Recorded(Box<Port>),
+    /// An invocation in the record, and one of its inputs by its place.
+    RecordedInput(usize, usize),
     /// Starts or stops watching the value of this name inside a component's graph.
     Watch(ComponentId, String),
     /// An initializer's row in the Results tab of its trace.

@@ -162,6 +162,12 @@ impl App {
             }
             Event::Mouse(mouse) => self.mouse(mouse),
             Event::Run { program, report } => self.take_report(&program, report),
+            Event::Progress => {
+                for (topic, listing) in self.shell.jobs.take_interim() {
+                    self.shell.findings.add_diagnosis(topic, String::new(), listing);
+                }
+                Ok(())
+            }
             Event::Job { number, answer } => match self.shell.jobs.finish(number) {
                 Some(job) => self.take_answer(job.topic, *answer),
                 None => Ok(()),

@@ -11,7 +11,7 @@ use crate::{
         background::jobs::Job,
         diagnose::diff::{Gap, OperatorGap, Role, RunDiff},
     },
-    finding::{Checks, Conclusion, Verdict, listed},
+    finding::{Checks, Conclusion, Finding, Verdict, listed},
     format::record::{Port, Record, Session, options_of},
     tensor::{Distance, Tensor, brief, compare::Measure, counted, duration},
 };
@@ -257,9 +257,24 @@ impl TabState for RecordTab {
     }
 
     fn follow(&mut self, link: &Link, shell: &mut Shell) -> Option<Acted> {
-        let Link::Recorded(port) = link else { return None };
-        shell.start(Job::RecordedTensor { record: self.record.clone(), port: port.clone() });
+        let port = match *link {
+            Link::Recorded(ref port) => port.clone(),
+            Link::RecordedInput(entry, input) => {
+                shell.jump(Pane::Invocations, entry);
+                self.record.entries[entry].inputs[input].clone().into()
+            }
+            _ => return None,
+        };
+        shell.start(Job::RecordedTensor { record: self.record.clone(), port });
         Some(Ok(()))
+    }
+
+    fn link_to(&self, finding: &Finding) -> Option<Link> {
+        let scene = finding.scene.as_ref()?;
+        let entry = scene.invocation?;
+        let inputs = &self.record.entries.get(entry)?.inputs;
+        let input = inputs.iter().position(|port| Some(&port.name) == scene.port.as_ref());
+        Some(input.map_or(Link::Row(Pane::Invocations, entry), |input| Link::RecordedInput(entry, input)))
     }
 }
 

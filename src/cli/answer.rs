@@ -1,5 +1,7 @@
 //! Any diagnosis without the interface: its progress, its text and JSON, and its exit status.
 
+use std::path::Path;
+
 use super::{
     CommandResult, Outcome, Usage,
     progress::{context, with_bar},
@@ -10,7 +12,8 @@ use crate::engine::{
     diagnose::{DiagnosisError, Inquiry, Method},
 };
 
-pub fn answer(inquiry: &Inquiry, settings: Settings) -> CommandResult {
+/// `name` is what the text calls the thing that the question is about.
+pub fn answer(inquiry: &Inquiry, name: &Path, settings: Settings) -> CommandResult {
     let Inquiry { diagnosis, question } = inquiry;
     let about = diagnosis.about();
     let Method::Alone(work) = inquiry.method() else {
@@ -21,9 +24,7 @@ pub fn answer(inquiry: &Inquiry, settings: Settings) -> CommandResult {
         answered => Ok(answered),
     });
     match answered.unwrap_or_else(|interrupted| Err(DiagnosisError::refused(interrupted))) {
-        Ok(diagnosed) => {
-            Ok(Outcome { findings_are_answer: true, ..Outcome::default() }.with_answer(diagnosed, question.path()))
-        }
+        Ok(diagnosed) => Ok(Outcome { findings_are_answer: true, ..Outcome::default() }.with_answer(diagnosed, name)),
         Err(DiagnosisError::Usage(error)) => Err(Usage(error.to_string())),
         Err(DiagnosisError::Write(error)) => write_failure(error),
         Err(error) => {

@@ -33,11 +33,11 @@ use report::{Outcome, Usage};
 pub fn main() -> ! {
     crate::engine::serve_if_child();
     let arguments = Arguments::parse();
-    // By the time its API can switch telemetry off, ONNX Runtime has stored a device id and started an uploader.
     // A recorded program's environment is its own.
-    if !matches!(arguments.subcommand, Some(Subcommand::Record(_))) {
-        // SAFETY: no other thread exists yet.
-        unsafe { std::env::set_var("ORT_DISABLE_TELEMETRY", "1") };
+    match &arguments.subcommand {
+        Some(Subcommand::Record(_)) => {}
+        Some(Subcommand::Diagnose(command)) if !command.program.command.is_empty() => {}
+        _ => switch_off_telemetry(),
     }
     crash::prepare();
     let json = arguments.json;
@@ -63,6 +63,12 @@ pub fn main() -> ! {
     };
     // Exit handlers would tear ONNX Runtime down under a thread that may still be in it.
     signal_hook::low_level::exit(report::print(outcome, json, arguments.strict))
+}
+
+/// By the time its API can switch telemetry off, ONNX Runtime has stored a device id and started an uploader.
+fn switch_off_telemetry() {
+    // SAFETY: this is called before any other thread is started.
+    unsafe { std::env::set_var("ORT_DISABLE_TELEMETRY", "1") };
 }
 
 type CommandResult = Result<Outcome, Usage>;

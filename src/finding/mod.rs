@@ -1,7 +1,9 @@
 //! Refusals as data: one type that renders as a pane, as compiler-style text and as JSON.
 
+mod json;
 mod printout;
 mod rule;
+mod scene;
 mod source;
 mod verdict;
 mod wording;
@@ -10,6 +12,7 @@ use std::{fmt, ops::Range};
 
 pub use printout::{Printable, Printout};
 pub use rule::Rule;
+pub use scene::Scene;
 pub use source::{Excerpt, Place, Source};
 pub use verdict::{Checks, Claim, Conclusion, Unchecked, Verdict};
 pub use wording::{did_you_mean, in_iteration, listed, printable};
@@ -52,6 +55,9 @@ pub struct Details {
     pub related: Vec<(Place, String)>,
     /// What was expected, and what was found.
     pub sides: Option<(String, String)>,
+    pub scene: Option<Box<Scene>>,
+    /// What an experiment has shown.
+    pub proof: Option<String>,
     pub help: Option<String>,
     /// Whether it is a consequence of the nearest finding before it that is not one.
     pub follows: bool,
@@ -83,6 +89,8 @@ impl Finding {
             place: None,
             related: Vec::new(),
             sides: None,
+            scene: None,
+            proof: None,
             help: None,
             follows: false,
         }))
@@ -124,6 +132,16 @@ impl Finding {
 
     pub fn help(mut self, help: impl Into<Option<String>>) -> Self {
         self.help = help.into();
+        self
+    }
+
+    pub fn in_scene(mut self, scene: Scene) -> Self {
+        self.scene = Some(scene.into());
+        self
+    }
+
+    pub fn proved(mut self, proof: impl Into<Option<String>>) -> Self {
+        self.proof = proof.into();
         self
     }
 

@@ -81,6 +81,16 @@ impl Tokenizer {
         self.inner.get_added_vocabulary().get_vocab().get(token).copied()
     }
 
+    pub fn is_added(&self, id: u32) -> bool {
+        self.inner.get_added_vocabulary().get_added_tokens_decoder().contains_key(&id)
+    }
+
+    /// One more than the highest id.
+    pub fn size(&self) -> usize {
+        let added = self.inner.get_added_vocabulary().get_added_tokens_decoder().keys();
+        added.map(|&id| id as usize + 1).fold(self.ordinary_tokens(), usize::max)
+    }
+
     /// Without the added ones.
     pub fn ordinary_tokens(&self) -> usize {
         self.inner.get_vocab_size(false)

@@ -117,6 +117,14 @@ impl Tensor {
         self.strided(shape, 0, &steps)
     }
 
+    /// Each element with its bytes in the other order. `None` if an element is one byte.
+    pub fn with_bytes_swapped(&self) -> Option<Self> {
+        let size = self.dtype().size();
+        let mut bytes = (size > 1).then(|| self.bytes().to_vec())?;
+        bytes.chunks_exact_mut(size).for_each(<[u8]>::reverse);
+        Self::new(self.dtype(), self.shape().to_vec(), bytes).ok()
+    }
+
     /// Whether dtype and rank agree, and every axis but `axis`. Only numbers can be joined.
     pub fn joins(&self, other: &Self, axis: usize) -> bool {
         self.dtype() == other.dtype()

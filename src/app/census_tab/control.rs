@@ -6,7 +6,7 @@ use super::CensusTab;
 use crate::{
     app::{Acted, Action, Level, Link, Pane, Rows, Shell, TabState, search::Choices, shell::Refusal, tree::Foldable},
     engine::{background::jobs::Job, census::CensusReport, diagnose::Topic, probe::FoldVerification},
-    finding::Finding,
+    finding::{Finding, Scene},
     graph::operators::NodeId,
 };
 
@@ -59,10 +59,13 @@ impl TabState for CensusTab {
     }
 
     fn link_to(&self, finding: &Finding) -> Option<Link> {
-        if !finding.is_about_node {
-            return None;
-        }
-        let (subject, node) = self.find_node(finding.subject.as_ref()?)?;
+        let (subject, node) = match finding.scene.as_deref() {
+            Some(Scene { component: Some(component), node: Some(node), .. }) => self
+                .find_node(&format!("{component}:{node}"))
+                .or_else(|| self.find_node(node))?,
+            _ if finding.is_about_node => self.find_node(finding.subject.as_ref()?)?,
+            _ => return None,
+        };
         Some(Link::Node(subject, node))
     }
 

@@ -41,7 +41,9 @@ impl LineageTab {
         // The two sides come first: they show at a glance what the message spells out.
         let mut rows = self.sides(vertex).unwrap_or_default();
         for &index in indices.iter().take(MAX_LISTED) {
-            rows.push(Row::prose(format!("✗ {}", findings[index].message), Tone::Bad).to(Link::Finding(index)));
+            rows.push(
+                Row::prose(format!("✗ {}", findings[index].message), Tone::Bad).to(Link::FindingOfOpening(index)),
+            );
         }
         rows
     }

@@ -3,8 +3,8 @@
 use super::{REFUSED, RunTab, about::pipeline_info};
 use crate::{
     app::{
-        Acted, Action, Level, Link, Motion, Pane, Row, Rows, Shell, Tab, TabState, search::Choices, shell::Refusal,
-        tree::Fold,
+        Acted, Action, Level, Link, Motion, Pane, Row, Rows, Shell, Subject, Tab, TabState, search::Choices,
+        shell::Refusal, tree::Fold,
     },
     engine::{
         background::worker::{Order, Status},
@@ -100,7 +100,13 @@ impl TabState for RunTab {
     }
 
     fn link_to(&self, finding: &Finding) -> Option<Link> {
-        self.plan().step_at(finding.path.as_ref()?).map(Link::Step)
+        let Some(scene) = &finding.scene else {
+            return self.plan().step_at(finding.path.as_ref()?).map(Link::Step);
+        };
+        match scene.port.as_ref().and_then(|port| self.plan().input_named(port)) {
+            Some(input) => Some(Link::Tensor(Subject::Value(input.value))),
+            None => scene.invocation.map(Link::Invocation),
+        }
     }
 
     fn names(&self, argument: &str) -> Vec<String> {

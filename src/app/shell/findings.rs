@@ -1,14 +1,20 @@
-//! All findings in one list: those of opening the files, then those of checking them, then those of the run.
+//! All findings in one list: a cause that was diagnosed, those of opening the files, those of checking them, and those
+//! of the run.
 
 use std::collections::HashSet;
 
 use crate::{
-    engine::diagnose::{Topic, check::Check},
+    engine::{
+        context::Listing,
+        diagnose::{Topic, cause::Diagnose, check::Check},
+    },
     finding::{Finding, Unchecked},
 };
 
 pub struct Findings {
     all: Vec<Finding>,
+    /// Where in `all` the findings of opening begin.
+    opening_start: usize,
     /// Where in `all` the findings of the checks begin.
     checks_start: usize,
     /// Where in `all` the findings of the run begin.
@@ -18,9 +24,10 @@ pub struct Findings {
 
 #[derive(Default)]
 pub struct CheckResult {
-    /// How much was looked at.
+    /// How much was looked at. It is empty until the check has ended.
     pub summary: String,
     pub findings: Vec<Finding>,
+    pub passed: Vec<String>,
     pub unchecked: Vec<Unchecked>,
 }
 
@@ -31,10 +38,15 @@ impl CheckResult {
     }
 }
 
-/// The checks of the files come first, whichever ends first. The others stand in the order of their answers.
+/// The diagnosis and the checks of the files come first, whichever ends first. The others stand in the order of their
+/// answers.
 fn rank(topic: &Topic) -> usize {
-    let of_files = [Check::contents_topic(), Check::bytes_topic()];
-    of_files.iter().position(|other| other == topic).unwrap_or(of_files.len())
+    let first = [
+        Diagnose::topic_of_cause(),
+        Check::contents_topic(),
+        Check::bytes_topic(),
+    ];
+    first.iter().position(|other| other == topic).unwrap_or(first.len())
 }
 
 impl Findings {
@@ -42,6 +54,7 @@ impl Findings {
         let count = of_opening.len();
         Self {
             all: of_opening.to_vec(),
+            opening_start: 0,
             checks_start: count,
             run_start: count,
             results: Vec::new(),
@@ -53,7 +66,12 @@ impl Findings {
     }
 
     pub fn of_opening(&self) -> &[Finding] {
-        &self.all[..self.checks_start]
+        &self.all[self.opening_start..self.checks_start]
+    }
+
+    /// The index of the first finding of opening.
+    pub fn opening_start(&self) -> usize {
+        self.opening_start
     }
 
     /// The index of the run's first finding.
@@ -78,18 +96,49 @@ impl Findings {
         self.all.extend(of_run);
     }
 
-    /// A run says some of the same things as it starts, and they are listed once.
+    /// Its cause goes before all else, with its consequences, unless opening the files has found that already.
+    pub fn add_diagnosis(&mut self, topic: Topic, summary: String, listing: Listing) {
+        let Listing { mut findings, passed, unchecked } = listing;
+        let known: HashSet<_> = messages(self.of_opening()).cloned().collect();
+        let cause = findings.chunk_by(|_, next| next.follows).next().unwrap_or_default();
+        let is_new = cause
+            .first()
+            .is_some_and(|first| first.is_error() && !known.contains(&first.message));
+        let lead = if is_new { cause.to_vec() } else { Vec::new() };
+
+        let earlier = std::mem::replace(&mut self.opening_start, lead.len());
+        self.all.splice(..earlier, lead);
+        self.checks_start = self.checks_start - earlier + self.opening_start;
+        self.run_start = self.run_start - earlier + self.opening_start;
+        findings.retain(|finding| !known.contains(&finding.message));
+        self.add_check(topic, CheckResult { summary, findings, passed, unchecked });
+    }
+
+    /// A run says some of the same things as it starts, and a diagnosis repeats other checks. They are listed once.
     fn list_checks(&mut self, of_run: &[Finding]) {
-        let said: HashSet<_> = messages(of_run).collect();
-        let found = self.results.iter().flat_map(|(_, result)| &result.findings);
-        let unsaid = found.filter(|finding| !said.contains(&finding.message));
         self.all.truncate(self.checks_start);
-        self.all.extend(unsaid.cloned());
+        let mut said: HashSet<_> = messages(of_run)
+            .chain(messages(&self.all[..self.opening_start]))
+            .cloned()
+            .collect();
+        for (topic, result) in &self.results {
+            let unsaid = result.findings.iter().filter(|finding| !said.contains(&finding.message));
+            self.all.extend(unsaid.cloned());
+            if *topic == Diagnose::topic_of_cause() {
+                said.extend(messages(&result.findings).cloned());
+            }
+        }
         self.run_start = self.all.len();
     }
 
     pub fn has_check(&self, topic: &Topic) -> bool {
         self.results.iter().any(|(answered, _)| answered == topic)
+    }
+
+    /// Whether a diagnosis has come to its end.
+    pub fn is_diagnosed(&self) -> bool {
+        let mut results = self.results.iter();
+        results.any(|(topic, result)| *topic == Diagnose::topic_of_cause() && !result.summary.is_empty())
     }
 
     /// The topics of the checks that have made this finding.

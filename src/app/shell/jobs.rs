@@ -2,7 +2,11 @@
 
 use crate::{
     app::{Status, Tone},
-    engine::{background::jobs::Activity, context::Progress, diagnose::Topic},
+    engine::{
+        background::jobs::Activity,
+        context::{Listing, Progress},
+        diagnose::Topic,
+    },
 };
 
 #[derive(Default)]
@@ -50,6 +54,16 @@ impl Jobs {
     pub fn finish(&mut self, number: u64) -> Option<Finished> {
         let job = self.running.extract_if(.., |job| job.number == number).next()?;
         Some(Finished { topic: job.topic.clone() })
+    }
+
+    /// What the jobs have found since they were last asked.
+    pub fn take_interim(&self) -> Vec<(Topic, Listing)> {
+        let of_job = |job: &Running| job.topic.clone().zip(job.progress.take_interim());
+        self.running.iter().filter_map(of_job).collect()
+    }
+
+    pub fn is_about(&self, topic: &Topic) -> bool {
+        self.running.iter().any(|job| job.topic.as_ref() == Some(topic))
     }
 
     pub fn is_empty(&self) -> bool {

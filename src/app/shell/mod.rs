@@ -177,6 +177,7 @@ impl Shell {
             self.conclusion = Some((summary.clone(), checks.clone()));
         }
         let unchecked = checks.unchecked.clone();
-        self.findings.add_check(topic, CheckResult { summary, findings, unchecked });
+        let result = CheckResult { summary, findings, passed: Vec::new(), unchecked };
+        self.findings.add_check(topic, result);
     }
 }

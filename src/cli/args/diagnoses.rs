@@ -1,5 +1,7 @@
 //! The subcommands that the diagnoses declare.
 
+use std::{ffi::OsString, path::PathBuf};
+
 use clap::{ArgMatches, Args, Command, Error, FromArgMatches, error::ErrorKind};
 
 use super::{
@@ -30,6 +32,22 @@ struct AsciiOption {
     ascii: bool,
 }
 
+/// In place of a path.
+#[derive(Args, Default)]
+pub struct ProgramOptions {
+    /// Keep the record of the program in this file, whose name should end in .run
+    #[arg(long, value_name = "FILE", requires = "command")]
+    pub write: Option<PathBuf>,
+    /// A program and its arguments, after --; it is run and recorded first
+    #[arg(last = true)]
+    pub command: Vec<OsString>,
+}
+
+fn takes_program(subcommand: &Subcommand) -> bool {
+    let mut parameters = subcommand.parameters.iter();
+    parameters.any(|parameter| matches!(parameter.syntax, Syntax::SubjectOrProgram(_)))
+}
+
 fn add_group(command: Command, group: &Group) -> Command {
     match group {
         Group::Inputs => ShapeOptions::augment_args(InputOptions::augment_args(command)),
@@ -48,6 +66,7 @@ pub struct DiagnosisCommand {
     opener: Opener,
     /// What the shared flags have set. The others have their defaults.
     pub options: Box<Interface>,
+    pub program: ProgramOptions,
 }
 
 impl DiagnosisCommand {
@@ -89,7 +108,9 @@ impl DiagnosisCommand {
         };
         for (parameter, argument) in &self.given {
             match (&parameter.syntax, argument) {
-                (Syntax::Subject(_), Argument::Path(path)) => question.opener.path.clone_from(path),
+                (Syntax::Subject(_) | Syntax::SubjectOrProgram(_), Argument::Path(path)) => {
+                    question.opener.path.clone_from(path);
+                }
                 (Syntax::Lines(_), Argument::Path(file)) => {
                     question.arguments.set(parameter, Argument::Lines(read_lines(file)?));
                 }
@@ -103,7 +124,11 @@ impl DiagnosisCommand {
 impl clap::Subcommand for DiagnosisCommand {
     fn augment_subcommands(program: Command) -> Command {
         program.subcommands(subcommands().map(|(diagnosis, subcommand)| {
-            let command = Command::new(diagnosis.about().name).args(subcommand.parameters.iter().copied().map(declare));
+            let parameters = subcommand.parameters.iter().copied().map(declare);
+            let mut command = Command::new(diagnosis.about().name).args(parameters);
+            if takes_program(subcommand) {
+                command = ProgramOptions::augment_args(command);
+            }
             // A group brings its own comment along as the description, so ours comes last.
             subcommand
                 .groups
@@ -138,7 +163,11 @@ impl FromArgMatches for DiagnosisCommand {
                 .collect(),
             opener: Opener::default(),
             options: Box::new(Interface::plain(false)),
+            program: ProgramOptions::default(),
         };
+        if takes_program(subcommand) {
+            command.program = ProgramOptions::from_arg_matches(matches)?;
+        }
         for &group in subcommand.groups {
             command.take_group(group, matches)?;
         }

@@ -9,7 +9,7 @@ mod surveys;
 use std::path::PathBuf;
 
 use clap::{Args, FromArgMatches, Parser, ValueEnum};
-pub use diagnoses::DiagnosisCommand;
+pub use diagnoses::{DiagnosisCommand, ProgramOptions};
 pub use options::{
     CensusOptions, Folding, InputOptions, LineageOptions, RunOptions, RuntimeOptions, ShapeOptions, ToleranceOptions,
     VariantOption,
@@ -111,7 +111,7 @@ pub struct Run {
     pub shapes: ShapeOptions,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Record {
     /// The record, whose name should end in .run
     #[arg(long, value_name = "FILE")]

@@ -116,7 +116,7 @@ impl Driver {
         let ticker = self.sender.clone();
         thread::spawn(move || {
             while ended.recv_timeout(PROGRESS_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                _ = ticker.send(Message::Redraw);
+                _ = ticker.send(Message::App(Event::Progress));
             }
         });
         let is_saving = job.activity() == Activity::SAVING;

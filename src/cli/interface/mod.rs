@@ -77,7 +77,7 @@ pub fn open(path: &Path, options: &Interface, folding: &Folding, json: bool) -> 
                 opener: lineage.opener(path, variant.request()),
                 ..Question::default()
             };
-            return super::answer::answer(&Inquiry { diagnosis: &Check, question }, Settings::default());
+            return super::answer::answer(&Inquiry { diagnosis: &Check, question }, path, Settings::default());
         }
     };
     let source = Source::Path(Opener {

@@ -6,7 +6,12 @@ mod message;
 #[cfg_attr(not(unix), path = "no_signals.rs")]
 mod signals;
 
-use std::{path::Path, process::Command};
+use std::{
+    ffi::OsString,
+    io,
+    path::Path,
+    process::{Command, ExitStatus, Stdio},
+};
 
 use serde_json::json;
 
@@ -21,7 +26,7 @@ use crate::{
         runtime::onnx::REPLAYED_CONFIG_KEYS,
     },
     finding::Printout,
-    format::files::{self, Content},
+    format::files::{self, Content, WriteError},
 };
 
 pub fn record(arguments: &Record) -> CommandResult {
@@ -30,27 +35,71 @@ pub fn record(arguments: &Record) -> CommandResult {
         let is_written = end(recording, arguments.failure.as_deref(), arguments);
         return Ok(Outcome { failed: !is_written, ..Outcome::default() });
     }
-    for word in &arguments.command {
-        files::mark_as_input(word.as_ref());
-    }
-    if let Err(error) = files::check_writable(&arguments.write, Content::Other) {
+    if let Err(error) = check_writable(arguments) {
         return write_failure(error);
     }
     let recording = Recording::begin(&arguments.write, subject(arguments)).map_err(|error| Usage(error.to_string()))?;
-    let Some((program, rest)) = arguments.command.split_first() else {
+    if arguments.command.is_empty() {
         return Ok(Outcome::default().printing(for_python(&recording)));
-    };
+    }
+    let (recording, status) = run_program(recording, arguments, Stdio::inherit())?;
+    end(recording, failure_of(status).as_deref(), arguments);
+    signals::end_as(status)
+}
 
-    let status = match signals::stand_in_for(Command::new(program).args(rest).envs(recording.environment())) {
-        Ok(status) => status,
+/// Records a program, and comes back. With `is_quiet`, what the program prints goes to standard error.
+pub fn for_diagnosis(command: &[OsString], file: &Path, is_kept: bool, is_quiet: bool) -> Result<(), Usage> {
+    let arguments = &Record {
+        write: file.into(),
+        command: command.into(),
+        ..Record::default()
+    };
+    check_writable(arguments).map_err(|error| Usage(error.to_string()))?;
+    let recording = Recording::begin(file, subject(arguments)).map_err(|error| Usage(error.to_string()))?;
+    let output = if is_quiet {
+        io::stderr().into()
+    } else {
+        Stdio::inherit()
+    };
+    let (recording, status) = run_program(recording, arguments, output)?;
+    signals::take_back();
+    let failure = failure_of(status);
+    match recording.end(failure.as_deref()) {
+        Ok(Ended::Written(written)) if is_kept => {
+            tell(&format!("lineage-tui: {}", message::of_written(&written, arguments)))
+        }
+        Ok(Ended::Written(_)) => failure.iter().for_each(|failure| tell(&format!("lineage-tui: {failure}"))),
+        Ok(Ended::Nothing(seen)) => return Err(Usage(message::of_nothing(&seen, failure.as_deref(), arguments))),
+        Err(error) => return Err(Usage(error.to_string())),
+    }
+    Ok(())
+}
+
+fn check_writable(arguments: &Record) -> Result<(), WriteError> {
+    for word in &arguments.command {
+        files::mark_as_input(word.as_ref());
+    }
+    files::check_writable(&arguments.write, Content::Other)
+}
+
+fn failure_of(status: ExitStatus) -> Option<String> {
+    (!status.success()).then(|| format!("the program ended with {status}"))
+}
+
+fn run_program(recording: Recording, arguments: &Record, output: Stdio) -> Result<(Recording, ExitStatus), Usage> {
+    let program = &arguments.command[0];
+    let mut command = Command::new(program);
+    command
+        .args(&arguments.command[1..])
+        .envs(recording.environment())
+        .stdout(output);
+    match signals::stand_in_for(&mut command) {
+        Ok(status) => Ok((recording, status)),
         Err(error) => {
             _ = recording.end(None);
-            return Err(Usage(format!("cannot start {}: {error}", program.display())));
+            Err(Usage(format!("cannot start {}: {error}", program.display())))
         }
-    };
-    let failure = (!status.success()).then(|| format!("the program ended with {status}"));
-    end(recording, failure.as_deref(), arguments);
-    signals::end_as(status)
+    }
 }
 
 fn subject(arguments: &Record) -> Subject<'_> {

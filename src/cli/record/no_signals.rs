@@ -12,3 +12,5 @@ pub fn stand_in_for(program: &mut Command) -> io::Result<ExitStatus> {
 pub fn end_as(status: ExitStatus) -> ! {
     signal_hook::low_level::exit(status.code().unwrap_or(1))
 }
+
+pub fn take_back() {}

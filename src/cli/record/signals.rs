@@ -67,6 +67,18 @@ pub fn stand_in_for(program: &mut Command) -> io::Result<ExitStatus> {
     }
 }
 
+/// For going on with our own work once the program has ended. What was meant for the program is dropped.
+pub fn take_back() {
+    [libc::SIGINT, libc::SIGQUIT, libc::SIGCHLD]
+        .into_iter()
+        .for_each(|signal| _ = take_if_pending(signal));
+    // SAFETY: the calls only read the set.
+    unsafe {
+        libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+        libc::sigprocmask(libc::SIG_UNBLOCK, &all_signals(), ptr::null_mut());
+    }
+}
+
 extern "C" fn do_nothing(_: c_int) {}
 
 /// A child that does nothing, with its signals blocked. It ends when we do.

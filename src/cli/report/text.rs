@@ -90,6 +90,10 @@ pub fn render(finding: &Finding, consequences: &[Finding], renderer: &Renderer) 
     for (place, label) in &finding.related {
         group = group.element(snippet(place.excerpt(0), AnnotationKind::Context, label));
     }
+    let labelled = |label: &'static str, text: &str| Level::NOTE.with_name(label).message(printable(text).into_owned());
+    let group = group
+        .elements(finding.scene.iter().map(|scene| labelled("where", &scene.to_string())))
+        .elements(finding.proof.iter().map(|proof| labelled("proof", proof)));
     let group = group.elements(notes(finding, consequences).iter().map(|text| note(text)));
     renderer.render(&[group.elements(finding.help.iter().map(|help| Level::HELP.message(printable(help))))])
 }

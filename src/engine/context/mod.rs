@@ -9,7 +9,7 @@ mod settings;
 use std::sync::Arc;
 
 pub use interrupt::Interrupt;
-pub use progress::{Cancelled, Note, Progress};
+pub use progress::{Cancelled, Listing, Note, Progress};
 pub use settings::{Log, Optimize, Settings};
 
 /// Tells the user of something slow that is about to happen.

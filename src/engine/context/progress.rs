@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::{Interrupt, rules::RUN_INTERRUPTED};
-use crate::finding::Finding;
+use crate::finding::{Finding, Unchecked};
 
 #[derive(Clone, Default)]
 pub struct Progress {
@@ -17,7 +17,17 @@ pub struct Progress {
     total: Arc<AtomicU64>,
     /// What has been found so far.
     notes: Arc<Mutex<Vec<Note>>>,
+    /// The latest that nobody has taken yet.
+    interim: Arc<Mutex<Option<Listing>>>,
     pub interrupt: Interrupt,
+}
+
+/// All that a job has found so far.
+pub struct Listing {
+    pub findings: Vec<Finding>,
+    /// A line for each thing that was found sound.
+    pub passed: Vec<String>,
+    pub unchecked: Vec<Unchecked>,
 }
 
 #[derive(Clone)]
@@ -87,6 +97,14 @@ impl Progress {
     /// The newest first.
     pub fn notes(&self, most: usize) -> Vec<Note> {
         self.locked_notes().iter().rev().take(most).cloned().collect()
+    }
+
+    pub fn publish(&self, interim: Listing) {
+        *self.interim.lock().unwrap_or_else(PoisonError::into_inner) = Some(interim);
+    }
+
+    pub fn take_interim(&self) -> Option<Listing> {
+        self.interim.lock().unwrap_or_else(PoisonError::into_inner).take()
     }
 
     pub fn percent(&self) -> u64 {

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-use crate::graph::precision::Emulation;
+use crate::graph::precision::{Emulation, QUANTISING_OPTIMISER};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -70,6 +70,17 @@ impl Settings {
             }
         });
         Self { emulation, ..self.clone() }
+    }
+
+    /// For an [unrounded](crate::graph::precision::unrounded) graph, so that no rounding comes back.
+    pub fn without_rounding(&self) -> Self {
+        let mut settings = Self {
+            provider: "cpu".into(),
+            emulation: None,
+            ..self.clone()
+        };
+        settings.disabled_optimizers.push(QUANTISING_OPTIMISER.into());
+        settings
     }
 
     /// Whether each graph runs as it is written, on the CPU.

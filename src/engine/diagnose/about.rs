@@ -83,6 +83,8 @@ pub struct Command {
 pub enum Takes {
     Nothing,
     Path(&'static Parameter),
+    /// Whatever was typed, as a word.
+    Text(&'static Parameter),
     /// The label of a step, whose next or latest invocation is then the selected call.
     Step,
 }

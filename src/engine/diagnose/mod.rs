@@ -11,15 +11,21 @@ mod question;
 mod topic;
 
 pub mod bisect;
+mod case;
+pub mod cause;
 pub mod check;
 mod conversations;
 pub mod diff;
+mod fluency;
 pub mod headroom;
+mod inputs;
 pub mod inside;
+mod invariance;
 pub mod kv_cache;
 pub mod nonfinite;
 pub mod optimised;
 pub mod profile;
+mod running;
 pub mod trace;
 
 pub use about::{About, Command, CommandLine, Group, Need, Subcommand, Takes};
@@ -35,6 +41,7 @@ use crate::finding::Printout;
 
 /// In the order of the help, and of the text of a run that several have surveyed.
 pub static DIAGNOSES: &[&dyn Diagnosis] = &[
+    &cause::Diagnose,
     &check::Check,
     &diff::DiffDiagnosis,
     &trace::TraceDiagnosis,
@@ -56,6 +63,11 @@ pub trait Diagnosis: Sync {
     /// Where the answer is filed in Findings, or a refusal. `None` if only the answer can say.
     fn topic(&self, question: &Question) -> Option<Topic> {
         Some(Topic::titled(self.about().activity).on(question.request()))
+    }
+
+    /// Whether the interface shows its progress and its answer in Findings, and not in Results.
+    fn answers_in_findings(&self) -> bool {
+        false
     }
 
     /// What the subcommand opens in the interface, if it is given in a terminal. `None` prints the answer.

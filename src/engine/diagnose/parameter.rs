@@ -19,6 +19,8 @@ pub struct Parameter {
 pub enum Syntax {
     /// The operand that the question is about. It becomes the question's path.
     Subject(&'static str),
+    /// The same, or in its place a program after `--`, which is recorded first.
+    SubjectOrProgram(&'static str),
     /// Another path that must be given.
     Operand(&'static str),
     Switch,
@@ -30,6 +32,8 @@ pub enum Syntax {
     },
     /// A file whose lines are the value.
     Lines(&'static str),
+    /// A file or folder that is read.
+    Path(&'static str),
     /// A file or folder that is written.
     Target(&'static str),
 }

@@ -163,6 +163,11 @@ impl Opened {
         Ok(())
     }
 
+    /// A GGUF does, though it is opened to run only once it is given a prompt.
+    pub fn runs(&self) -> bool {
+        self.pipeline.is_some() || self.weights.as_ref().is_some_and(|set| set.is_gguf())
+    }
+
     /// What `check` looks at past the structure, with `why` as the reason that it has not.
     pub fn contents_unchecked(&self, why: &str) -> Option<Unchecked> {
         if self.pipeline.is_some() && self.record.is_none() && self.weights.is_none() {

@@ -3,6 +3,7 @@
 mod capabilities;
 mod diffusion;
 mod error;
+mod expected;
 mod flags;
 mod gguf;
 mod graph_file;
@@ -33,15 +34,27 @@ pub use capabilities::{
     Stream, Task, TaskAnswer, TokenGenerator,
 };
 pub use error::RequestError;
-pub use flags::{Flag, PROMPT, Syntax};
+pub use expected::Expected;
+pub use flags::{AUDIO, Flag, IMAGE, MODEL, PREPROCESSOR_CONFIG, PROMPT, STEPS, Syntax};
 pub use gguf::flags::{CACHE_TYPE, FLASH_ATTENTION, GPU_LAYERS, LLAMA_CPP};
 pub use legend::{Legend, Meaning};
+pub use media::{
+    folder::home_of,
+    pictures::Preparation,
+    sounds::{Hearing, resampled},
+};
 use open::{Metadata, Opening};
 pub use open::{OpenError, PathError, Recognised, Target, check_runnable, open, open_runnable, unreadable};
 pub use recorded::source_of;
 pub use request::Request;
 pub use samples::{Sample, Samples, SamplesError, is_hidden};
-pub use text::{chat, flags::CHAT, tokens::recorded_text};
+pub use text::{
+    audio::Features,
+    cache::axis_of_tokens,
+    chat,
+    flags::{CHAT, MAX_NEW_TOKENS, SYSTEM},
+    tokens::recorded_text,
+};
 pub use unrunnable::what_would_run;
 pub use values::replacement;
 
@@ -118,12 +131,17 @@ pub trait Pipeline: Send + Sync {
 
     /// Its program must be one that [can start](Program::can_start).
     fn start(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Run, Finding> {
-        self.kind().check_flags(request)?;
+        self.check_flags(request)?;
         if request.values(&PROMPT).count() > 1 && !self.takes_several_prompts() {
             return Err(RequestError::SeveralPrompts { kind: self.kind().noun }.into());
         }
         let Prepared { supply, setup } = self.prepare(request, warnings)?;
         Ok(Run::start(&self.program().plan, &supply, setup)?)
+    }
+
+    /// Refuses a flag that this kind has no use for.
+    fn check_flags(&self, request: &Request) -> Result<(), RequestError> {
+        self.kind().check_flags(request)
     }
 
     fn as_token_generator(&self) -> Option<&dyn TokenGenerator> {

@@ -76,7 +76,7 @@ impl Request {
         self.flags.iter().map(|&(flag, _)| flag)
     }
 
-    pub(super) fn values(&self, flag: &Flag) -> impl Iterator<Item = &str> {
+    pub fn values(&self, flag: &Flag) -> impl Iterator<Item = &str> {
         self.flags
             .iter()
             .filter(move |(given, _)| *given == flag)
@@ -136,7 +136,7 @@ impl Request {
         Ok(())
     }
 
-    pub(super) fn remove_flag(&mut self, flag: &Flag) {
+    pub fn remove_flag(&mut self, flag: &Flag) {
         self.flags.retain(|(given, _)| *given != flag);
     }
 

@@ -126,7 +126,7 @@ impl Nudge {
         Tensor::from_scalars(tensor.dtype(), tensor.shape().to_vec(), tensor.scalars().zip(0..).map(nudged))
     }
 
-    fn of_inputs(self, inputs: &[(String, Tensor)]) -> NamedTensors {
+    pub fn of_inputs(self, inputs: &[(String, Tensor)]) -> NamedTensors {
         inputs
             .iter()
             .map(|(name, tensor)| (name.clone(), self.of_tensor(tensor)))

@@ -27,6 +27,8 @@ const SLACK_SECONDS: f64 = 0.1;
 pub struct Sound {
     pub rate: u32,
     pub samples: Vec<f32>,
+    /// How many the file has. They are averaged in `samples`.
+    pub channels: usize,
     /// Of the whole file, of which only the start may have been read. Where it states none, of what was read.
     pub seconds: f64,
     /// Whether the header states more samples than the file has.
@@ -137,6 +139,7 @@ impl SoundFile {
         let most_frames = most_seconds * self.rate as usize;
         let mut samples = Vec::new();
         let mut interleaved = Vec::<f32>::new();
+        let mut channels = 1;
         while samples.len() < most_frames
             && let Some(packet) = self.next_packet()?
         {
@@ -145,7 +148,7 @@ impl SoundFile {
                 return Err(SoundError::ChangingRate);
             }
             decoded.copy_to_vec_interleaved(&mut interleaved);
-            let channels = decoded.num_planes().max(1);
+            channels = decoded.num_planes().max(1);
             let mean = |frame: &[f32]| frame.iter().sum::<f32>() / channels as f32;
             samples.extend(interleaved.chunks_exact(channels).map(mean));
         }
@@ -162,6 +165,7 @@ impl SoundFile {
         Ok(Sound {
             rate: self.rate,
             samples,
+            channels,
             seconds: if has_ended { read } else { stated.max(read) },
             is_cut_short: self.is_cut_short || (has_ended && stated > read + SLACK_SECONDS),
         })

@@ -6,12 +6,14 @@ mod error;
 pub mod masks;
 mod rewrite;
 mod support;
+mod unrounded;
 
 pub use dequantising::Dequantising;
 pub use emulation::{Emulation, mark_as_mixed};
 pub use error::EmulationError;
 pub use support::{Typed, is_convertible};
 use typed_index_collections::{TiVec, ti_vec};
+pub use unrounded::{QUANTISING_OPTIMISER, Rounding, unrounded};
 
 use crate::{
     graph::operators::{NodeId, ValueId},

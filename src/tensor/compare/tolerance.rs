@@ -174,6 +174,30 @@ pub mod cache {
     pub const HARMLESS_ROUNDING: f64 = 0.01;
 }
 
+/// What `diagnose` takes for the cause of bad answers.
+pub mod cause {
+    /// 40 dB. A change of an output by a smaller share does not make an answer bad.
+    pub const NOTICEABLE: f64 = 0.01;
+    /// The relative error up to which an invariance holds in float32, where another shape picks another kernel.
+    pub const INVARIANT: f64 = 1e-3;
+    /// The relative error that half precision or quantised activations are seen to leave between two sound runs.
+    /// Past it nothing is put down to rounding without the unrounded model's word.
+    pub const MAY_BE_ROUNDING: f64 = 0.5;
+    /// 20 dB. Another provider, or float16 on a GPU, stays well within it.
+    pub const OTHER_PROVIDER: f64 = 0.1;
+    /// How far a state may move between two calls and still be the same, as after a pass through float16.
+    pub const SAME_STATE: f64 = 0.02;
+
+    /// Up to these, quantising costs what it usually does. Past them, the model no longer does its task.
+    pub const LEAST_AGREEMENT: f64 = 0.8;
+    pub const LEAST_COSINE: f64 = 0.9;
+    pub const MOST_WORD_ERRORS: f64 = 0.25;
+    /// In nats, as a mean over tokens. Four bits cost a small model up to 0.5.
+    pub const MOST_KL: f64 = 1.0;
+    /// 6 dB, for outputs whose task is not known.
+    pub const MOST_ERROR: f64 = 0.5;
+}
+
 /// A value that the census has folded against the one that ONNX Runtime computes.
 pub mod folding {
     use crate::tensor::DType;

@@ -22,13 +22,6 @@ pub struct View {
     pub phrase: Option<String>,
 }
 
-fn swapped(tensor: &Tensor) -> Option<Tensor> {
-    let size = tensor.dtype().size();
-    let mut bytes = (size > 1).then(|| tensor.bytes().to_vec())?;
-    bytes.chunks_exact_mut(size).for_each(<[u8]>::reverse);
-    Tensor::new(tensor.dtype(), tensor.shape().to_vec(), bytes).ok()
-}
-
 /// A buffer of a narrower type fills only the start of the tensor, and one of a wider type is cut off.
 fn retyped(tensor: &Tensor, dtype: DType, counterpart: &Tensor) -> Option<(Tensor, Tensor)> {
     let count = counterpart.len().min(tensor.bytes().len() / dtype.size());
@@ -57,10 +50,10 @@ pub fn all(a: &Tensor, b: &Tensor) -> Vec<View> {
     };
     add(a.clone(), b.clone(), None);
     let order = || Some("with its bytes in the other order".to_owned());
-    if let Some(swapped) = swapped(b) {
+    if let Some(swapped) = b.with_bytes_swapped() {
         add(a.clone(), swapped, order());
     }
-    if let Some(swapped) = swapped(a) {
+    if let Some(swapped) = a.with_bytes_swapped() {
         add(swapped, b.clone(), order());
     }
     for dtype in TYPES {

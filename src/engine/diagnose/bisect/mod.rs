@@ -8,6 +8,7 @@ mod case;
 mod culprits;
 mod diagnosis;
 mod error;
+pub mod examination;
 mod jitter;
 mod judge;
 mod jumps;

@@ -11,6 +11,7 @@ use crate::{
     engine::{
         census::subjects::Subject,
         context::{Cancelled, Progress},
+        diagnose::case::Loading,
     },
     finding::Verdict,
     format::workflow::Implementation,
@@ -60,6 +61,11 @@ fn has_absent_data(program: &Program, subject: &Subject) -> bool {
 fn add_load_verdict(graph: &NamedGraph, load: LoadVerdict, check: &mut ContentCheck) {
     let name = graph.name.map_or("the model".into(), |name| format!("`{name}`"));
     check.graphs_loaded.count(load.verdict == Verdict::Passed);
+    check.loading = check.loading.max(match load.verdict {
+        Verdict::Failed => Loading::Refused,
+        _ if load.needs_optimisers_off => Loading::OnlyUnoptimised,
+        _ => Loading::Safe,
+    });
     check.checks.add(format_args!("whether {name} loads"), load.verdict);
     check.findings.extend(load.no_runtime);
     if let Some(finding) = load.finding {

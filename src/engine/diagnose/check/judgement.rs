@@ -9,7 +9,7 @@ use super::{
 use crate::{
     engine::{
         context::{Cancelled, Context},
-        diagnose::Diagnosed,
+        diagnose::{Diagnosed, case::Loading},
         open::Opened,
         weights,
     },
@@ -19,6 +19,7 @@ use crate::{
 };
 
 pub const METADATA_ONLY_REASON: &str = "--metadata-only was given";
+const NOT_JUDGED: &str = "the inputs and the answers";
 const CLAIM: Claim = Claim { passed: "accepted", failed: "refused" };
 
 #[derive(Default)]
@@ -29,6 +30,9 @@ pub struct Judgement {
     pub coverage: Vec<String>,
     /// What a record holds.
     holds: Vec<String>,
+    pub loading: Loading,
+    /// Whether it is something that runs, so that there is more to it than its files.
+    pub runs: bool,
     /// If a manifest's files were verified: the verdict on each node, by its id.
     pub nodes: Option<BTreeMap<String, Node>>,
 }
@@ -61,6 +65,8 @@ impl Judgement {
         let contents = check_contents(opened, &context.progress)?;
         self.coverage.extend(contents.coverage());
         self.holds.clone_from(&contents.holds);
+        self.loading = contents.loading;
+        self.runs = opened.runs();
         self.checks.merge(contents.checks);
         self.add_findings(contents.findings);
         if let Some(set) = &opened.weights
@@ -105,6 +111,7 @@ impl Judgement {
             coverage: self.coverage,
             holds: self.holds,
             nodes: self.nodes,
+            not_judged: self.runs.then_some(NOT_JUDGED),
             errors,
             warnings: self.findings.len() - errors,
             first_rule: self.findings.first().map(|finding| finding.rule),

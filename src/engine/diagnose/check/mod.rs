@@ -1,6 +1,7 @@
 //! The checks that read past a file's structure. `check` and the Findings tab share them.
 
 mod diagnosis;
+pub mod examination;
 mod gguf;
 mod graphs;
 mod intent;
@@ -19,6 +20,7 @@ use crate::{
     engine::{
         census::subjects::Subject,
         context::{Cancelled, Progress},
+        diagnose::case::Loading,
         open::Opened,
         weights,
     },
@@ -38,6 +40,8 @@ pub struct ContentCheck {
     tensors_hashed: Share,
     /// What a record holds.
     holds: Vec<String>,
+    /// That of the graph which fares worst.
+    loading: Loading,
 }
 
 /// How much of something was looked at.

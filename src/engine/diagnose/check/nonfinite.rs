@@ -1,4 +1,4 @@
-//! Looking for NaN and infinities in a graph's weights and constants, at any depth.
+//! Looking for NaN, infinities and subnormal numbers in a graph's weights and constants, at any depth.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::{
     intent::{Special, is_intended},
-    rules::ONNX_NONFINITE,
+    rules::{ONNX_NONFINITE, ONNX_SUBNORMAL},
 };
 use crate::{
     engine::{
@@ -16,10 +16,11 @@ use crate::{
     finding::{Finding, Verdict},
     format::onnx::proto::{AttributeProto, SparseTensorProto, TensorProto, tensor_proto::DataType},
     graph::operators::{BodyId, NodeId, Operators, Origin, ValueId},
-    tensor::{Tensor, coordinates, dims},
+    tensor::{DType, Tensor, coordinates, dims},
 };
 
 const CHUNK_BYTES: usize = 1 << 20;
+const LEAST_SUBNORMALS: usize = 16;
 /// A damaged file may claim any size, and the sum over all graphs must not overflow.
 const MAX_COST: u64 = 1 << 48;
 /// Attributes that are computed with. Others, such as a bound or the marker of a missing value, need not be finite.
@@ -76,6 +77,8 @@ struct Counts {
     /// Only those that it holds.
     specials: BTreeMap<Special, usize>,
     has_finite_nonzero: bool,
+    /// Those that float32 holds only as subnormal numbers.
+    subnormals: usize,
     first_nonfinite: usize,
 }
 
@@ -193,7 +196,7 @@ fn check_weight(graph: &Operators, weight: Weight, progress: &Progress) -> Resul
         }
     };
     let counts = Counts::of(&tensor, progress)?;
-    let finding = judge(graph, &weight, &tensor, &counts);
+    let finding = judge(graph, &weight, &tensor, &counts).or_else(|| subnormal(&weight, &tensor, &counts));
     let has_failed = finding.as_ref().is_some_and(Finding::is_error);
     let verdict = if has_failed { Verdict::Failed } else { Verdict::Passed };
     Ok(CheckedWeight { title: weight.title, verdict, finding })
@@ -220,6 +223,18 @@ fn judge(graph: &Operators, weight: &Weight, tensor: &Tensor, counts: &Counts) -
     }
     let help = "this is harmless if it is meant as a mask or a bound";
     Some(finding.lowered().help(help.to_owned()))
+}
+
+/// A few cost nothing, and a lone one is an epsilon.
+fn subnormal(weight: &Weight, tensor: &Tensor, counts: &Counts) -> Option<Finding> {
+    let are_many = counts.subnormals >= LEAST_SUBNORMALS.max(counts.elements / 100);
+    (are_many && tensor.dtype() == DType::F32).then(|| {
+        let (title, count) = (&weight.title, counts.subnormals);
+        let message = format!("{title} holds {count} subnormal numbers in {tensor}, on which many processors are slow");
+        Finding::warning(&ONNX_SUBNORMAL, message)
+            .about(&weight.name)
+            .help(ONNX_SUBNORMAL.mend.to_owned())
+    })
 }
 
 fn describe(weight: &Weight, tensor: &Tensor, counts: &Counts) -> String {
@@ -252,6 +267,7 @@ impl Counts {
     fn add(&mut self, x: f64) {
         if x.is_finite() {
             self.has_finite_nonzero |= x != 0.0;
+            self.subnormals += usize::from(x != 0.0 && x.abs() < f32::MIN_POSITIVE.into());
         } else {
             self.add_nonfinite(x);
         }

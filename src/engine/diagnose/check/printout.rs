@@ -22,6 +22,9 @@ pub struct Summary {
     pub holds: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nodes: Option<BTreeMap<String, Node>>,
+    /// What `diagnose` would look at besides.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_judged: Option<&'static str>,
     #[serde(skip)]
     pub errors: usize,
     #[serde(skip)]
@@ -59,6 +62,11 @@ impl Report for Summary {
         lines.push(format!("{}: {} ({counts})", path.display(), self.headline));
         if let Some(rule) = self.first_rule {
             lines.push(format!("`lineage-tui explain {}` says more about that rule.", rule.id));
+        }
+        if self.accepted
+            && let Some(rest) = self.not_judged
+        {
+            lines.push(format!("That is of the files alone. `lineage-tui diagnose` judges {rest} too."));
         }
         Printout { lines, ..Printout::json_of(self) }
     }

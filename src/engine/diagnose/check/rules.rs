@@ -8,6 +8,7 @@ pub static RULES: &[&Rule] = &[
     &ONNX_CUSTOM_OPERATOR,
     &ONNX_OPTIMISER,
     &ONNX_NONFINITE,
+    &ONNX_SUBNORMAL,
     &RECORD_UNFINISHED,
 ];
 
@@ -54,6 +55,15 @@ pub static ONNX_NONFINITE: Rule = Rule {
     protects: "A model that can only give NaN is named before anything runs.",
     usual_cause: "Overflow when narrowing to float16, training that diverged, or damage.",
     mend: "Check the checkpoint; if it is finite, keep that weight in float32.",
+};
+
+pub static ONNX_SUBNORMAL: Rule = Rule {
+    id: "onnx/subnormal",
+    fires_when: "A hundredth or more of a float32 weight is subnormal: not 0, and below 1.2e-38. This is a warning.",
+    protects: "A model that is many times slower than its size explains is named, since many processors compute with \
+        such numbers in microcode.",
+    usual_cause: "Weight decay that has driven unused channels towards 0.",
+    mend: "Set those weights to 0, or give the session the option `session.set_denormal_as_zero`.",
 };
 
 pub static RECORD_UNFINISHED: Rule = Rule {

@@ -4,19 +4,23 @@ use std::iter::zip;
 
 use crate::{
     engine::pipeline::{Detection, Label, TaskAnswer},
-    tensor::{counted, rows},
+    tensor::{compare::tolerance::cause, counted, rows},
 };
 
 /// Two boxes of one label are the same find from this share of their union on, as in COCO's AP50.
 const SAME_BOX: f32 = 0.5;
 /// Counting word errors takes the product of the two lengths.
 const MAX_WORDS: usize = 20_000;
+/// Of fewer, one that is nearly a tie decides the share.
+const LEAST_TELLING: usize = 8;
 
 pub struct Figure {
     /// For the JSON.
     pub name: &'static str,
     pub value: f64,
     pub sentence: String,
+    /// Whether the two still do their task alike. `None` if there are too few samples to say.
+    pub is_good: Option<bool>,
 }
 
 /// What one sample adds to a figure: so many of so many.
@@ -131,7 +135,13 @@ impl Tally {
     /// `None` if there was nothing to count.
     pub fn figure(self) -> Option<Figure> {
         let share = |name, part: usize, whole: usize, sentence| {
-            (whole > 0).then(|| Figure { name, value: part as f64 / whole as f64, sentence })
+            let value = part as f64 / whole as f64;
+            let is_good = match self {
+                Self::WordErrors(..) => value <= cause::MOST_WORD_ERRORS,
+                _ => value >= cause::LEAST_AGREEMENT,
+            };
+            let is_good = (whole >= LEAST_TELLING).then_some(is_good);
+            (whole > 0).then_some(Figure { name, value, sentence, is_good })
         };
         match self {
             Self::TopLabels(same, all) => {
@@ -150,7 +160,8 @@ impl Tally {
             }
             Self::Cosine(value, count) => {
                 let sentence = format!("cosine: {value:.6} at the lowest, over {}", counted(count, "embedding"));
-                Some(Figure { name: "cosine", value, sentence })
+                let is_good = Some(value >= cause::LEAST_COSINE);
+                Some(Figure { name: "cosine", value, sentence, is_good })
             }
         }
     }

@@ -3,6 +3,7 @@
 mod blocks;
 mod cost;
 mod diagnosis;
+pub mod examination;
 mod figure;
 mod modules;
 mod operand;
@@ -68,17 +69,26 @@ fn diff(question: &Question, context: &Context) -> Result<Diff, DiagnosisError> 
             of_b = of_b.with(flag, value);
         }
     }
-    let mut a = Operand::open(paths[0], of_a)?;
-    let mut b = Operand::open(paths[1], of_b.with_variant(arguments.word(&VARIANT_B)))?;
+    let a = Operand::open(paths[0], of_a)?;
+    let b = Operand::open(paths[1], of_b.with_variant(arguments.word(&VARIANT_B)))?;
+    compare_operands(a, b, prompts, &options)
+}
+
+fn compare_operands<'a>(
+    mut a: Operand<'a>,
+    mut b: Operand<'a>,
+    prompts: Option<&[String]>,
+    options: &Options,
+) -> Result<Diff, DiagnosisError> {
     let takes_texts = |side: &Operand| side.pipeline.as_ref().is_some_and(|pipeline| pipeline.takes_several_prompts());
     let texts = if takes_texts(&a) && takes_texts(&b) {
         prompts
     } else {
         None
     };
-    let survey = Survey::take([&mut a, &mut b], texts.unwrap_or_default(), &options)?;
-    if let Some(mut sides) = operand::text_models(&a, &b, context)? {
-        let mut diff = TokenDiff::of(&mut sides, prompts, &options).map_err(DiagnosisError::refused)?;
+    let survey = Survey::take([&mut a, &mut b], texts.unwrap_or_default(), options)?;
+    if let Some(mut sides) = operand::text_models(&a, &b, options.context)? {
+        let mut diff = TokenDiff::of(&mut sides, prompts, options).map_err(DiagnosisError::refused)?;
         survey.add_to(&mut diff.findings, &mut diff.checks);
         diff.survey = survey;
         return Ok(Diff::Tokens(diff.into()));
@@ -86,11 +96,11 @@ fn diff(question: &Question, context: &Context) -> Result<Diff, DiagnosisError> 
     if prompts.is_some() && texts.is_none() {
         return Err(DiagnosisError::usage("--prompts is for text models, and both A and B must be one"));
     }
-    if let Some(diff) = recorded_text::diff(&a, &b, &options)? {
+    if let Some(diff) = recorded_text::diff(&a, &b, options)? {
         return Ok(Diff::Tokens(diff.into()));
     }
     let (reference, other) = reference_and_other(a, b);
-    diff_records(&reference, &other, survey, &options)
+    diff_records(&reference, &other, survey, options)
 }
 
 /// The user names the reference last. This is the one place at which A and B change their order.

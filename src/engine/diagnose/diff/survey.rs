@@ -173,6 +173,10 @@ impl Survey {
         push_new(&mut checks.unchecked, self.unchecked.iter().cloned());
     }
 
+    pub(super) fn figure(&self) -> Option<&Figure> {
+        self.figure.as_ref()
+    }
+
     pub fn lines(&self) -> Vec<String> {
         let Self { figure, samples, differing, furthest, .. } = self;
         let of_samples = match differing {

@@ -3,10 +3,11 @@
 mod cause;
 mod check;
 mod diagnosis;
+pub mod examination;
 mod fresh;
 mod passes;
+mod recorded;
 pub mod rules;
-mod unrounded;
 
 use cause::Cause;
 pub use check::CacheCheck;
@@ -14,23 +15,20 @@ use check::percent;
 pub use diagnosis::{CacheReport, KvCache};
 use fresh::Fresh;
 use passes::{PassError, Passes};
-use unrounded::{Rounding, unrounded};
 
 use crate::{
     engine::{
-        context::{Cancelled, Settings},
+        context::Cancelled,
         debugger::Debugger,
         pipeline::{Generated, TokenGenerator},
         run::{Invoker, RunError, Sessions},
     },
+    graph::precision::{Rounding, unrounded},
     tensor::compare::{
         logit_error,
         tolerance::{cache, llama, noise},
     },
 };
-
-/// The optimiser that fuses a `DequantizeLinear` and a `MatMul` into an operator that quantises its activations.
-const QUANTISING_OPTIMISER: &str = "QDQSelectorActionTransformer";
 
 /// The debugger's run has generated `cached` with the cache.
 fn check_cache(
@@ -148,12 +146,7 @@ fn check_unrounded(
 ) -> Result<(CacheCheck, Generated), PassError> {
     let generator = generator.with_decoder(&unrounded).map_err(RunError::from)?;
     let context = debugger.context();
-    let mut settings = Settings {
-        provider: "cpu".into(),
-        emulation: None,
-        ..context.settings.clone()
-    };
-    settings.disabled_optimizers.push(QUANTISING_OPTIMISER.into());
+    let settings = context.settings.without_rounding();
     let mut invoker = Invoker::new(Sessions::new(generator.program().clone(), context.with_settings(settings)));
     let mut passes = Passes::new(&*generator, &mut invoker, debugger.request(), tokens)?;
     let cached = passes.all_cached()?;

@@ -8,6 +8,7 @@ mod checkpoint;
 mod conventions;
 mod diagnosis;
 mod error;
+pub mod examination;
 pub mod gguf;
 mod grade;
 pub mod keys;

@@ -60,7 +60,7 @@ pub fn read(file: &str, settings: &mut Settings) -> Result<Sound, MediaError> {
 
 pub struct Hearing {
     pub rate: usize,
-    normalises: bool,
+    pub normalises: bool,
 }
 
 impl Hearing {

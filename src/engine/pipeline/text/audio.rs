@@ -64,6 +64,15 @@ fn feature_settings(folder: &TextFolder) -> Config {
 impl Features {
     /// `port` is the encoder's input.
     pub fn of(folder: &TextFolder, port: &Signature, settings: &mut SettingsReader) -> Result<Self, TextError> {
+        let (features, unapplied) = Self::read(folder, port)?;
+        for key in unapplied {
+            settings.leave_unapplied(key, folder.preprocessor_file, None);
+        }
+        Ok(features)
+    }
+
+    /// With the keys of the folder's file that are set, and that we do not apply.
+    pub fn read(folder: &TextFolder, port: &Signature) -> Result<(Self, Vec<&'static str>), TextError> {
         let file = folder.preprocessor_file;
         let config = feature_settings(folder);
         let given = |key: &str| config.get(key).filter(|value| !value.is_null());
@@ -92,10 +101,23 @@ impl Features {
             ("padding_side", given("padding_side").is_some_and(|side| side != "right")),
             ("frame_length", is_other_than("frame_length", features.window as f64)),
         ];
-        for (key, _) in unapplied.into_iter().filter(|&(_, is_set)| is_set) {
-            settings.leave_unapplied(key, file, None);
-        }
-        Ok(features)
+        let keys = unapplied.into_iter().filter(|&(_, is_set)| is_set).map(|(key, _)| key);
+        Ok((features, keys.collect()))
+    }
+
+    pub fn rate(&self) -> usize {
+        self.rate
+    }
+
+    /// How many samples the model hears at once.
+    pub fn window_samples(&self) -> usize {
+        self.seconds * self.rate
+    }
+
+    /// The samples are at the model's rate. They are cut or padded to `length`.
+    pub fn of_samples(&self, mut samples: Vec<f32>, length: usize) -> Tensor {
+        samples.resize(length, 0.0);
+        Tensor::from_array(&log_mel(&samples, self).insert_axis(ndarray::Axis(0)))
     }
 }
 
@@ -159,10 +181,10 @@ pub fn features_of(
         let message = format!("{name} ends after {:.1} s, which is sooner than its header says", sound.seconds);
         settings.leave_unchecked("the end of the sound", Finding::warning(&TEXT_AUDIO, message).about(&name));
     }
-    let mut samples = resampled(sound.samples, sound.rate as usize, features.rate).map_err(unusable)?;
-    let window = features.seconds * features.rate;
-    samples.resize(if is_whole { samples.len().max(window) } else { window }, 0.0);
-    Ok(Tensor::from_array(&log_mel(&samples, features).insert_axis(ndarray::Axis(0))))
+    let samples = resampled(sound.samples, sound.rate as usize, features.rate).map_err(unusable)?;
+    let window = features.window_samples();
+    let length = if is_whole { samples.len().max(window) } else { window };
+    Ok(features.of_samples(samples, length))
 }
 
 /// By band and frame.

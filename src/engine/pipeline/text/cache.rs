@@ -134,7 +134,7 @@ fn symbol_has(dim: &GraphDim, words: &[&str]) -> bool {
 }
 
 /// The last axis whose symbol speaks of a length, or else the last but one if that is free and is not the batch.
-fn axis_of_tokens(dims: &[GraphDim]) -> Option<usize> {
+pub fn axis_of_tokens(dims: &[GraphDim]) -> Option<usize> {
     let named = dims.iter().rposition(|dim| symbol_has(dim, &["seq", "length", "past"]));
     let usual = dims
         .len()

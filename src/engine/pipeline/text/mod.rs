@@ -1,7 +1,7 @@
 //! A language model, or Whisper: a decoder that is run once for each token, perhaps after an encoder.
 
-mod audio;
-mod cache;
+pub(super) mod audio;
+pub(super) mod cache;
 pub mod chat;
 mod decoder;
 pub(super) mod error;

@@ -39,6 +39,7 @@ pub struct LoadVerdict {
     pub finding: Option<Finding>,
     /// About the runtime, and only for the first graph that needed it.
     pub no_runtime: Option<Finding>,
+    pub needs_optimisers_off: bool,
 }
 
 pub struct LoadJudge<'a> {
@@ -48,7 +49,12 @@ pub struct LoadJudge<'a> {
 
 impl LoadVerdict {
     fn new(verdict: Verdict, finding: Option<Finding>) -> Self {
-        Self { verdict, finding, no_runtime: None }
+        Self {
+            verdict,
+            finding,
+            no_runtime: None,
+            needs_optimisers_off: false,
+        }
     }
 
     pub fn unchecked(why: &str, finding: Option<Finding>) -> Self {
@@ -80,7 +86,10 @@ impl<'a> LoadJudge<'a> {
             other => return Ok(self.verdict_on(graph, other)),
         };
         Ok(match try_load(&graph.model.path, Optimize::None, self.interrupt)? {
-            Loading::Loaded => LoadVerdict::new(Verdict::Passed, Some(optimiser_fault(&failure))),
+            Loading::Loaded => LoadVerdict {
+                needs_optimisers_off: true,
+                ..LoadVerdict::new(Verdict::Passed, Some(optimiser_fault(&failure)))
+            },
             other => self.verdict_on(graph, other),
         })
     }

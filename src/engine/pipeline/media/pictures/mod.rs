@@ -32,7 +32,7 @@ pub struct Preparation {
     factor: f64,
     means: Colours,
     deviations: Colours,
-    reverses_channels: bool,
+    pub reverses_channels: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -193,6 +193,18 @@ impl Preparation {
             Some(taken) if taken != made => Err(MediaError::Misfit { made, taken }),
             _ => Ok(()),
         }
+    }
+
+    /// The part of a picture that the model sees: its share of the height and of the width, about the centre.
+    pub fn share_seen(&self, size: Size) -> [f64; 2] {
+        let resized = self.resize.of(size);
+        let seen = self.crop.unwrap_or(resized);
+        [0, 1].map(|axis| seen[axis] as f64 / resized[axis] as f64)
+    }
+
+    /// The size that it gives a picture.
+    pub fn size_of_result(&self, size: Size) -> Size {
+        self.crop.unwrap_or(self.resize.of(size))
     }
 
     /// What black and full brightness become, by channel.

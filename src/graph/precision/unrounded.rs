@@ -1,6 +1,7 @@
-//! A decoder that computes in float32 and does not quantise its activations. Its weights keep their values.
+//! A model that computes in float32 and does not quantise its activations. Its weights keep their values.
 //!
-//! Rounding makes a cached step differ from a fresh pass. It excuses a difference only if that is gone here.
+//! Rounding makes a cached step differ from a fresh pass, and a row in a batch from the same row alone. It excuses a
+//! difference only if that is gone here.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -13,6 +14,9 @@ use crate::{
     tensor::DType,
 };
 
+/// It fuses a `DequantizeLinear` and a `MatMul` into an operator that quantises its activations, and so must be off.
+pub const QUANTISING_OPTIMISER: &str = "QDQSelectorActionTransformer";
+
 /// Attributes that name an element type.
 const TYPE_ATTRIBUTES: [&str; 3] = ["to", "dtype", "output_dtype"];
 /// The least `accuracy_level` at which `MatMulNBits` rounds its activations.
@@ -22,7 +26,7 @@ const CLOSED_QUANTISERS: [&str; 3] = ["QAttention", "DynamicQuantizeLSTM", "QMoE
 /// Even for a weight, since ONNX Runtime's optimisers may make the operator that reads it round its activations.
 const CONVERTERS: [&str; 3] = ["QuantizeLinear", "DynamicQuantizeLinear", "DequantizeLinear"];
 
-/// How a decoder rounds.
+/// How a model rounds.
 #[derive(Default)]
 pub struct Rounding {
     /// Whether it has 16-bit floats or quantises its activations, or an optimiser may make it do so.
@@ -128,16 +132,19 @@ impl Rewriter {
         let Some(output) = node.output.first().cloned() else {
             return splice.push(node);
         };
+        let name = node.name().to_owned();
         let constant = node.find("value").and_then(|value| value.t.as_ref());
         let holds_half = constant.is_some_and(|tensor| is_half(tensor.data_type().into()));
         let result = match node.op_type() {
             "Constant" | "ConstantOfShape" if holds_half => {
+                node.name = None;
                 let half = splice.names.like(&output);
                 node.output[0].clone_from(&half);
                 splice.push(node);
                 widened(&half, splice)
             }
             "MatMulInteger" => self.integer_product(&node, [2, 3], splice),
+            "ConvInteger" => self.integer_convolution(&node, splice),
             "MatMulIntegerToFloat" => {
                 let product = self.integer_product(&node, [4, 5], splice);
                 let scaled = add("Mul", &[&product, input(&node, 2)], splice);
@@ -155,7 +162,7 @@ impl Rewriter {
             },
             _ => return self.keep(node, splice),
         };
-        splice.push(NodeProto::of("Identity", &[&result], &output));
+        splice.push(NodeProto::of("Identity", &[&result], &output).named(name));
     }
 
     /// A quantiser stays, since its scale may be read. The nodes that are rewritten pass its integers by.
@@ -185,6 +192,17 @@ impl Rewriter {
         let left = self.steps(input(node, 0), input(node, zero_points[0]), splice);
         let right = self.steps(input(node, 1), input(node, zero_points[1]), splice);
         add("MatMul", &[&left, &right], splice)
+    }
+
+    fn integer_convolution(&self, node: &NodeProto, splice: &mut Splice) -> String {
+        let picture = self.steps(input(node, 0), input(node, 2), splice);
+        let kernel = self.steps(input(node, 1), input(node, 3), splice);
+        let output = splice.names.like(&format!("{picture}/Conv"));
+        splice.push(NodeProto {
+            attribute: node.attribute.clone(),
+            ..NodeProto::of("Conv", &[&picture, &kernel], &output)
+        });
+        output
     }
 
     /// The integers less their zero point, as floats. For an activation, they are not rounded to whole steps.

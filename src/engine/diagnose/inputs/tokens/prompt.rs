@@ -1,0 +1,192 @@
+//! The recorded ids against the text of `--prompt`.
+
+use super::{
+    Step,
+    framing::{ids, row_name},
+};
+use crate::{
+    engine::{
+        context::Cancelled,
+        diagnose::{
+            case::{Observed, TokenCall},
+            inputs::{
+                Inquest,
+                rules::INPUT_TOKENS,
+                suspicion::{Certainty, Mistake},
+            },
+        },
+        pipeline::{Expected, PROMPT},
+    },
+    tensor::counted,
+};
+
+const WHAT: &str = "whether the ids are those of your text";
+/// A text is looked for among so many rows, and by so many of its characters.
+const MOST_ROWS: usize = 2000;
+const MOST_CHARACTERS: usize = 300;
+const IDS_SHOWN: usize = 8;
+
+/// One recorded text.
+struct Row<'a> {
+    call: &'a Observed,
+    row: usize,
+    ids: Vec<i64>,
+}
+
+/// What the tokenizer makes of a prompt.
+struct Wanted {
+    ids: Vec<i64>,
+    /// The part that a row must have, whatever a template has put around it.
+    core: Vec<i64>,
+    is_chat: bool,
+}
+
+impl Wanted {
+    fn of(prompt: &str, expected: &Expected) -> Result<Self, String> {
+        let tokenizer = expected.tokenizer()?;
+        let bare = |text: &str| tokenizer.encode_as_is(text).map(ids).map_err(|error| error.to_string());
+        if let Some(chat) = expected.chat(prompt) {
+            let ids = bare(&chat?)?;
+            return Ok(Self { core: ids.clone(), ids, is_chat: true });
+        }
+        let framed = tokenizer.encode(prompt).map(ids).map_err(|error| error.to_string())?;
+        Ok(Self { ids: framed, core: bare(prompt)?, is_chat: false })
+    }
+
+    fn is_in(&self, row: &[i64], prompt: &str, expected: &Expected) -> bool {
+        let has_its_ids = self.core.is_empty() || row.windows(self.core.len()).any(|part| part == self.core);
+        // A template's words may join the text's first or last token.
+        let is_in_longer_text = || {
+            let Ok(tokenizer) = expected.tokenizer() else {
+                return false;
+            };
+            let text = tokenizer.decode(row, true);
+            let is_usual = tokenizer
+                .encode_as_is(&tokenizer.decode(row, false))
+                .is_ok_and(|again| ids(again) == row);
+            is_usual && text.contains(prompt.trim()) && text.trim().len() > prompt.trim().len()
+        };
+        has_its_ids || (!self.is_chat && is_in_longer_text())
+    }
+}
+
+fn likeness(a: &str, b: &str) -> f64 {
+    let start = |text: &str| text.to_lowercase().chars().take(MOST_CHARACTERS).collect::<String>();
+    strsim::sorensen_dice(&start(a), &start(b))
+}
+
+/// `calls` are those that read a text from its start.
+pub fn judge(inquest: &mut Inquest, calls: &[&Observed]) -> Result<(), Cancelled> {
+    let Some(first) = calls.first() else { return Ok(()) };
+    let expected = inquest.lab.expected(first);
+    let prompts: Vec<_> = inquest.meant.values(&PROMPT).collect();
+    let Ok(tokenizer) = expected.tokenizer() else {
+        return Ok(());
+    };
+    let mut rows = Vec::new();
+    for &call in calls.iter().take(MOST_ROWS) {
+        let Some(tokens) = TokenCall::read(call, inquest.lab) else {
+            continue;
+        };
+        rows.extend((0..tokens.ids.rows.len()).map(|row| Row { call, row, ids: tokens.text(row) }));
+    }
+    if prompts.is_empty() {
+        let text = rows.first().map(|row| tokenizer.decode(&row.ids, false)).unwrap_or_default();
+        inquest
+            .examined
+            .leave(WHAT, format!("they read {text:.60?}; give the text with --prompt"));
+    }
+    for prompt in &prompts {
+        let wanted = match Wanted::of(prompt, &expected) {
+            Ok(wanted) => wanted,
+            Err(why) => {
+                inquest.examined.leave(WHAT, why);
+                break;
+            }
+        };
+        if rows.iter().any(|row| wanted.is_in(&row.ids, prompt, &expected)) {
+            inquest.examined.pass("the ids are those of --prompt");
+            if expected.has_chat_template() && !wanted.is_chat {
+                inquest
+                    .examined
+                    .leave("the chat template", "add --chat, and --system if the program has such a message");
+            }
+            continue;
+        }
+        let text = tokenizer.decode(&wanted.ids, true);
+        let likeness_of = |row: &Row| likeness(&tokenizer.decode(&row.ids, true), &text);
+        let nearest = rows.iter().rev().max_by(|a, b| likeness_of(a).total_cmp(&likeness_of(b)));
+        // Among more texts than were named, one that is like none may just be another text.
+        let is_among_others = rows.iter().any(|row| row.ids != rows[0].ids) && rows.len() > prompts.len();
+        if let Some(row) = nearest
+            && settle(inquest, row, wanted, is_among_others && likeness_of(row) < 0.5)?
+        {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn settle(inquest: &mut Inquest, row: &Row, wanted: Wanted, may_be_other_text: bool) -> Result<bool, Cancelled> {
+    let expected = inquest.lab.expected(row.call);
+    let (Some(tokens), Ok(tokenizer)) = (TokenCall::read(row.call, inquest.lab), expected.tokenizer()) else {
+        return Ok(false);
+    };
+    let step = Step {
+        tokens: &tokens,
+        expected: &expected,
+        earlier: None,
+        is_first: true,
+        follows_first: false,
+    };
+    let name = row_name(&step, row.row);
+    let parting = row.ids.iter().zip(&wanted.ids).take_while(|(own, right)| own == right).count();
+    let is_cut = row.ids.len() < wanted.ids.len() && parting + 1 >= row.ids.len();
+    let from_there = |ids: &[i64]| {
+        let shown = &ids[parting.min(ids.len())..];
+        let shown = &shown[..shown.len().min(IDS_SHOWN)];
+        format!("{:.60?} {shown:?}", tokenizer.decode(shown, false))
+    };
+    let source = if wanted.is_chat {
+        "the chat template"
+    } else {
+        "the tokenizer"
+    };
+    let (message, help) = if is_cut {
+        let message =
+            format!("{name} ends after {} of the text's {}", row.ids.len(), counted(wanted.ids.len(), "token"));
+        (
+            message,
+            "raise the length at which the tokenizer cuts; its tokenizer.json may set one".to_owned(),
+        )
+    } else {
+        let (own, right) = (from_there(&row.ids), from_there(&wanted.ids));
+        let message = format!("from token {parting} on, {name} has {own}, where {source} makes {right} of --prompt");
+        (message, format!("use {source} that lies beside the model"))
+    };
+    let limits = [
+        expected
+            .files
+            .size(&["max_position_embeddings", "n_positions"])
+            .map(|(_, limit)| limit as u64),
+        expected
+            .files
+            .tokenizer_config
+            .get("model_max_length")
+            .and_then(|limit| limit.as_u64()),
+        expected
+            .files
+            .folder
+            .read_config("sentence_bert_config.json")
+            .ok()
+            .and_then(|own| own.get("max_seq_length")?.as_u64()),
+    ];
+    let is_at_limit = is_cut && limits.into_iter().flatten().any(|limit| row.ids.len() as u64 >= limit);
+    let certainty = if is_at_limit || may_be_other_text {
+        Certainty::Likely
+    } else {
+        Certainty::Evident
+    };
+    let mistake = Mistake::evident(&INPUT_TOKENS, message, help, "the text's own ids").only(certainty);
+    inquest.settle(row.call, step.retold(mistake, row.row, wanted.ids))
+}
