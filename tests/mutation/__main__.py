@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from . import preparation, tally
+from .causes import trial as causes
 from .checks import CHECKS, Case
 from .gguf_keys import checks as gguf_checks
 from .gguf_keys import healthy as healthy_ggufs
@@ -45,13 +46,14 @@ def try_model(arguments: argparse.Namespace, healthy: Healthy) -> list[Result]:
 
 
 def parse_arguments() -> argparse.Namespace:
-    names = [check.name for check in CHECKS] + [check.name for check in gguf_checks.CHECKS] + [preparation.CHECK]
+    names = [check.name for check in CHECKS] + [check.name for check in gguf_checks.CHECKS]
+    names += [preparation.CHECK, causes.CHECK]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", type=Path, help="the folder that `mutation.make` filled")
     parser.add_argument("binary", type=lambda path: Path(path).resolve())
     parser.add_argument("--seed", type=int, default=0, help="chooses the places of the faults")
     parser.add_argument("--check", action="append", dest="checks", choices=names, help="only these checks")
-    parser.add_argument("--model", default="", help="only the models with this in their names")
+    parser.add_argument("--model", default="", help="only the models, or cases of `diagnose`, with this in their names")
     parser.add_argument("--keep", type=Path, help="a folder for the mutants that were missed")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     arguments = parser.parse_args()
@@ -72,6 +74,8 @@ def main() -> int:
         results = [result for found in [*of_graphs, *of_ggufs] for result in found]
     if preparation.CHECK in arguments.checks and not arguments.model:
         results += preparation.try_all(arguments.binary, arguments.seed)
+    if causes.CHECK in arguments.checks:
+        results += causes.try_all(arguments)
 
     for result in results:
         if result.outcome not in (Outcome.CAUGHT, Outcome.SOUND):
