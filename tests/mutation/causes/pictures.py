@@ -70,11 +70,6 @@ def mistakes_seen_in_the_values() -> Iterator[Case]:
     yield Case("bytes in a buffer of floats", replace(RIGHT, scale=unchanged, write=as_raw_bytes), BYTES)
     yield Case("unscaled in float16", replace(RIGHT, scale=unchanged, is_port_float16=True), SCALE)
     yield Case("an unscaled screenshot", replace(RIGHT, scale=unchanged, scene=scenes.screenshot), SCALE)
-    yield Case(
-        "resized as floats and not normalised",
-        replace(RIGHT, crop=resized_as_floats, scale=WRONG_SCALES["from 0 to 1"]),
-        SCALE,
-    )
     unscaled = replace(interleaved, scale=unchanged)
     yield Case("interleaved and unscaled", unscaled, replace(LAYOUT, other_rules=(SCALE.rule,)))
     yield Case(
@@ -94,6 +89,12 @@ def mistakes_seen_against_the_image() -> Iterator[Case]:
     yield Case("squashed", replace(WITH_IMAGE, crop=lambda picture: np.asarray(picture.resize((SIDE, SIDE)))), LAYOUT)
     yield Case("cropped at the left", replace(WITH_IMAGE, crop=lambda picture: shrunk(picture)[:, :SIDE]), LAYOUT)
     yield Case("cropped and not resized", replace(WITH_IMAGE, crop=lambda picture: centre(np.asarray(picture))), LAYOUT)
+    # From its values alone, this may be a pale picture that was normalised.
+    yield Case(
+        "resized as floats and not normalised",
+        replace(WITH_IMAGE, crop=resized_as_floats, scale=WRONG_SCALES["from 0 to 1"]),
+        SCALE,
+    )
     yield Case(
         "blue first and unscaled",
         replace(WITH_IMAGE, edit=blue_first, scale=unchanged),
