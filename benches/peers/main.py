@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 import bisecting
+import diagnosing
 import generating
 import ggufs
 import recording
@@ -18,6 +19,7 @@ import tasks
 from measure import Setup
 
 PARTS = {
+    "Diagnosing": diagnosing.measure,
     "Language models": generating.measure,
     "GGUF": ggufs.measure,
     "Recording": recording.measure,

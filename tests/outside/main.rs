@@ -6,6 +6,7 @@ mod census;
 mod chat;
 mod checking;
 mod demo;
+mod diagnosing;
 mod diffing;
 mod diffing_inside;
 mod diffusers;

@@ -10,7 +10,8 @@ use figures::fits;
 use crate::support::{BINARY, Scratch, command, fixture};
 
 /// The tutorial and the page on optimisers have tests of their own.
-const PAGES: [&str; 15] = [
+const PAGES: [&str; 16] = [
+    "diagnose",
     "running",
     "exports",
     "nan",

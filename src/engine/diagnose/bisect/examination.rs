@@ -84,6 +84,16 @@ fn try_calls(mut search: Search, calls: &[&Observed], lab: &mut Lab) -> Result<E
             search.leave_unchecked(WHAT, "the call's graph or its tensors are not at hand".into());
             continue;
         };
+        // The optimisers take it out, which is no fault of theirs. `repeat` names it.
+        if call
+            .graph
+            .nodes
+            .keys()
+            .any(|node| call.graph.proto(node).is("Dropout") && call.graph.draws(node))
+        {
+            search.leave_unchecked(WHAT, "the graph has a Dropout in training mode".into());
+            continue;
+        }
         let is_tried_again = calls.iter().filter(|other| other.component == observed.component).count() > 1;
         search.isolated.keep_loaded(is_tried_again.then_some(&call.graph.model));
         // A call that fails either way is the run's to report.

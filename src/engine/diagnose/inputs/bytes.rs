@@ -1,27 +1,11 @@
 //! Floats whose bytes were written in the other order, or as another type.
 
-use std::collections::{BTreeSet, HashSet};
-
-use super::{
-    Inquest, picture,
-    rules::INPUT_BYTES,
-    sound,
-    suspicion::{Certainty, Mistake},
-};
-use crate::{
-    engine::{
-        context::Cancelled,
-        diagnose::case::{Case, Focus, Observed, Outline, is_cache_name},
-    },
-    finding::listed,
-    tensor::{DType, Tensor, brief},
-};
+use super::{rules::INPUT_BYTES, suspicion::Mistake};
+use crate::tensor::{DType, Tensor, brief};
 
 /// No program means to feed a number outside this range, but for 0. Bytes in the wrong order mostly give one.
 const PLAUSIBLE: std::ops::Range<f64> = 1e-12..1e7;
 const GLANCE: usize = 4096;
-/// Of each port, so many calls are looked at. A buffer is filled in the same way each time.
-const CALLS_JUDGED: usize = 8;
 const LEAST_VALUES: usize = 4;
 
 /// The share of its values, but for zeros, that no program would feed. `None` if there are too few to say.
@@ -43,6 +27,19 @@ fn is_plausible(tensor: &Tensor) -> bool {
 fn read_as(tensor: &Tensor, dtype: DType) -> Option<Tensor> {
     let count = tensor.len().min(tensor.bytes().len() / dtype.size());
     Tensor::new(dtype, vec![count], tensor.bytes().slice(..count * dtype.size())).ok()
+}
+
+/// For a picture of which some values are no such thing in any reading.
+pub fn garbage(port: &str, tensor: &Tensor) -> Option<Mistake> {
+    let stats = tensor.stats();
+    // NaN alone may as well come of a division by 0, and the run names it.
+    if stats.absmax() <= PLAUSIBLE.end || !stats.absmax().is_finite() {
+        return None;
+    }
+    let size = brief(stats.absmax());
+    let message = format!("`{port}` holds numbers as large as {size}, as memory does that was freed or never filled");
+    let help = "a tensor only points into your buffer, so keep that alive until the call returns, and fill all of it";
+    Some(Mistake::evident(&INPUT_BYTES, message, help, ""))
 }
 
 /// The mistake, and the tensor without it if that can be had.
@@ -78,40 +75,4 @@ pub fn misread(port: &str, tensor: &Tensor) -> Option<(Mistake, Option<Tensor>)>
     let mistake = Mistake::evident(&INPUT_BYTES, message, help, "the values converted");
     let is_whole = values.len() == tensor.len();
     Some((mistake, is_whole.then(|| values.cast(tensor.dtype()).reshaped(tensor.shape().to_vec()))))
-}
-
-fn has_own_judge(inquest: &mut Inquest, call: &Observed, port: &Outline) -> bool {
-    is_cache_name(port.name) || picture::is_picture(port) || sound::is_sound(inquest, call, port)
-}
-
-/// For the floats of which nothing else is known.
-pub fn judge(inquest: &mut Inquest) -> Result<(), Cancelled> {
-    let mut judged = BTreeSet::new();
-    let mut failed = HashSet::new();
-    for call in Case::first_calls(inquest.calls, CALLS_JUDGED) {
-        for port in call
-            .input_outlines()
-            .iter()
-            .filter(|port| port.dtype.is_float() && !port.is_empty())
-        {
-            if has_own_judge(inquest, call, port) || failed.contains(port.name) {
-                continue;
-            }
-            let Some(tensor) = call.input(port.name) else { continue };
-            judged.insert(port.name);
-            if let Some((mistake, right)) = misread(port.name, &tensor) {
-                // A state or a physical quantity may hold any number.
-                let mistake = mistake.only(Certainty::IfItMatters);
-                let changes = right.map(|right| vec![(port.name.to_owned(), right)]);
-                if inquest.settle(call, mistake.in_port(port.name, changes, Focus::Whole))? {
-                    failed.insert(port.name);
-                }
-            }
-        }
-    }
-    if !judged.is_empty() {
-        let why = "they are no picture, sound or tokens that we know; give a good record with --reference";
-        inquest.examined.leave(format!("the values of {}", listed(judged)), why);
-    }
-    Ok(())
 }

@@ -4,6 +4,7 @@
 //! suspects comes with a way to undo it, and `suspicion` makes the call again to see whether that matters.
 
 mod bytes;
+mod others;
 mod picture;
 pub mod rules;
 mod sound;
@@ -38,7 +39,7 @@ pub const VOCABULARY: Examination = Examination {
 pub const INPUTS: Examination = Examination { name: "inputs", examine: examine_rest };
 
 const WHAT: &str = "your program's inputs";
-const RECORD_IT: &str = "`diagnose -- COMMAND` records your program and judges those";
+const RECORD_IT: &str = "record yours with `diagnose -- COMMAND`";
 
 /// What a judge works with.
 struct Inquest<'a> {
@@ -71,10 +72,10 @@ fn examine_rest(case: &mut Case) -> Outcome {
         Origin::Tensors if case.opened.record.as_ref().is_some_and(|record| !record.header.has_tensors) => {
             "the record holds only their statistics; make it again without --no-tensors".into()
         }
-        Origin::Tensors => return judge(case, bytes::judge),
-        Origin::Prepared => format!("we prepared these ones ourselves; {RECORD_IT}"),
-        Origin::StandIns { flag } => format!("these ones are made up; give --{flag}, or {RECORD_IT}"),
-        Origin::Noise => format!("these ones are random numbers; give --input, or {RECORD_IT}"),
+        Origin::Tensors => return judge(case, others::judge),
+        Origin::Prepared => format!("we prepared those of this run; {RECORD_IT}"),
+        Origin::StandIns { flag } => format!("those of this run are made up; give --{flag}, or {RECORD_IT}"),
+        Origin::Noise => format!("those of this run are random numbers; give --input, or {RECORD_IT}"),
     };
     Ok(Some(Examined::impossible(Rank::Input, WHAT, why)))
 }

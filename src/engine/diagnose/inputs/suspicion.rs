@@ -19,7 +19,7 @@ pub enum Certainty {
     Likely,
     /// It is not as it should be, but some models do not mind.
     IfItMatters,
-    /// It is an error even if no experiment can be made.
+    /// It is an error even if no experiment can be made, and a warning if one shows that it does no harm.
     Evident,
 }
 
@@ -79,14 +79,15 @@ impl Inquest<'_> {
             }
             return Ok(false);
         }
-        self.experiments += 1;
+        self.experiments += usize::from(suspicion.changes.is_some());
         let contrast = suspicion
             .changes
             .as_ref()
             .map(|changes| self.experiment(call, changes, &suspicion.focus));
         self.lab.check_cancelled()?;
+        let is_evident = suspicion.mistakes.iter().any(|mistake| mistake.certainty == Certainty::Evident);
         let contrast = match contrast {
-            Some(Ok(Some(contrast))) if !contrast.is_noticeable() => return Ok(false),
+            Some(Ok(Some(contrast))) if !contrast.is_noticeable() && !is_evident => return Ok(false),
             Some(Ok(contrast)) => contrast,
             Some(Err(error)) => {
                 self.examined
@@ -133,19 +134,21 @@ impl Inquest<'_> {
             .as_ref()
             .map(|contrast| format!("with {}, {}", undone.join(" and "), contrast.text));
         let is_cure = contrast.as_ref().is_some_and(|contrast| contrast.error.is_infinite());
-        let least_for_error = match &contrast {
-            Some(_) if is_cure => Certainty::Likely,
-            Some(_) => Certainty::IfItMatters,
-            None => Certainty::Evident,
+        let is_error = |mistake: &Mistake| match &contrast {
+            Some(contrast) => is_cure || (contrast.is_noticeable() && mistake.certainty > Certainty::Likely),
+            None => mistake.certainty == Certainty::Evident,
         };
-        if is_cure {
+        let has_nan = || call.input(&port).is_some_and(|tensor| tensor.stats().nonfinite() > 0);
+        if is_cure || has_nan() {
             self.examined.rank = Rank::FatalInput;
         }
-        mistakes.sort_by_key(|mistake| mistake.certainty < least_for_error);
-        let is_error = mistakes[0].certainty >= least_for_error;
-        for Mistake { rule, message, help, certainty, .. } in mistakes {
+        mistakes.sort_by_key(|mistake| !is_error(mistake));
+        let has_error = is_error(&mistakes[0]);
+        for mistake in mistakes {
+            let is_warning = !is_error(&mistake);
+            let Mistake { rule, message, help, .. } = mistake;
             let mut finding = Finding::error(rule, message).about(&port).help(help).proved(proof.take());
-            if certainty < least_for_error {
+            if is_warning {
                 let is_warned_of = |known: &Finding| std::ptr::eq(known.rule, rule) && known.subject == finding.subject;
                 if self.examined.findings.iter().any(is_warned_of) {
                     continue;
@@ -154,6 +157,6 @@ impl Inquest<'_> {
             }
             self.examined.findings.push(finding.in_scene(call.scene_at_port(&port)));
         }
-        is_error
+        has_error
     }
 }

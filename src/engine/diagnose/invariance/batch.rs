@@ -4,8 +4,9 @@ use std::collections::HashSet;
 
 use super::{
     Subject,
+    part::Part,
     rules::{INVARIANCE_BATCH, INVARIANCE_SIZE},
-    trial::{Gap, Part, Ruling, Trial},
+    trial::{Gap, Ruling, Trial},
 };
 use crate::{
     engine::diagnose::case::{Form, LabError, TokenCall, percent},

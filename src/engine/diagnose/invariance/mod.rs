@@ -2,6 +2,7 @@
 
 mod batch;
 mod padding;
+mod part;
 mod parting;
 mod repeat;
 pub mod rules;

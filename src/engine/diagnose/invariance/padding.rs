@@ -2,8 +2,9 @@
 
 use super::{
     Subject,
+    part::Part,
     rules::INVARIANCE_PADDING,
-    trial::{Gap, Part, Ruling, Trial},
+    trial::{Gap, Ruling, Trial},
 };
 use crate::{
     engine::diagnose::case::{LabError, Observed, TokenCall, changed, named},

@@ -8,17 +8,14 @@ use std::{
     ops::ControlFlow,
 };
 
-use super::{
-    Subject,
-    trial::{Gap, Trial},
-};
+use super::{Subject, part::Part};
 use crate::{
     engine::{
         diagnose::case::Form,
         probe::{Spool, Values, each_node, made_by},
     },
     graph::operators::{MAIN, NodeId, NodePath, Operators, ValueId},
-    tensor::{Tensor, compare::tolerance::cause::INVARIANT},
+    tensor::{NamedTensors, Tensor, compare::tolerance::cause::INVARIANT},
 };
 
 /// The values that are computed from the elements of an input, and not only from its shape.
@@ -40,10 +37,15 @@ fn from_data(graph: &Operators) -> HashSet<ValueId> {
 }
 
 /// By value: its error, or `None` if its shapes cannot be compared.
-fn errors_inside(subject: &mut Subject, form: Form, trial: &Trial) -> Option<HashMap<ValueId, Option<f64>>> {
+fn errors_inside(
+    subject: &mut Subject,
+    form: Form,
+    [small, large]: [&NamedTensors; 2],
+    part: Part,
+) -> Option<HashMap<ValueId, Option<f64>>> {
     let context = subject.lab.context_in(form);
-    let small = subject.lab.call_on(form, subject.call, trial.small).ok()?;
-    let large = subject.lab.call_on(form, subject.call, trial.large).ok()?;
+    let small = subject.lab.call_on(form, subject.call, small).ok()?;
+    let large = subject.lab.call_on(form, subject.call, large).ok()?;
     let graph = small.graph.clone();
     let is_from_data = from_data(&graph);
 
@@ -58,7 +60,7 @@ fn errors_inside(subject: &mut Subject, form: Form, trial: &Trial) -> Option<Has
     let compare = |path: &NodePath, values: &Values| {
         for (value, tensor) in made_by(&graph.nodes[path.node], values) {
             if let Some(own) = kept.get(&value).and_then(|spooled| spool.get(spooled).ok()) {
-                errors.insert(value, trial.part.error(&own, tensor));
+                errors.insert(value, part.error(&own, tensor));
             }
         }
         ControlFlow::Continue(())
@@ -67,13 +69,20 @@ fn errors_inside(subject: &mut Subject, form: Form, trial: &Trial) -> Option<Has
     Some(errors)
 }
 
-/// `None` if the probe fails, or shows no difference.
-pub fn first_node(subject: &mut Subject, form: Form, trial: &Trial, gap: &Gap) -> Option<NodeId> {
-    let errors = errors_inside(subject, form, trial)?;
+/// `error` is that of the output. `None` if the probe fails, or shows no difference.
+pub fn first_node(
+    subject: &mut Subject,
+    form: Form,
+    inputs: [&NamedTensors; 2],
+    part: Part,
+    output: &str,
+    error: f64,
+) -> Option<NodeId> {
+    let errors = errors_inside(subject, form, inputs, part)?;
     let graph = subject.lab.graph_in(form, subject.call).ok()?;
     // An error may be small where it comes in, and grow on its way.
-    let least = (gap.error / 100.0).min(INVARIANT / 10.0);
-    let mut open = vec![graph.find(&gap.output)?];
+    let least = (error / 100.0).min(INVARIANT / 10.0);
+    let mut open = vec![graph.find(output)?];
     let mut seen = HashSet::new();
     let mut differing = Vec::new();
     while let Some(value) = open.pop() {

@@ -2,13 +2,15 @@
 
 use super::{
     Subject,
+    part::Part,
     rules::INVARIANCE_REPEAT,
-    trial::{Gap, Part, Ruling, Trial, is_noisy},
+    trial::{Gap, Ruling, Trial, is_noisy},
 };
 use crate::{
-    engine::diagnose::case::LabError,
+    engine::diagnose::case::{Form, LabError},
     finding::Finding,
     graph::operators::{NodeId, Operators},
+    tensor::NamedTensors,
 };
 
 const FAULT: &str = "gives another result each time";
@@ -38,15 +40,31 @@ pub fn try_call(subject: &mut Subject) -> Result<(), LabError> {
         is_compared: &|_, _, _| true,
     };
     match trial.rule(subject)? {
-        Ruling::Holds | Ruling::Rounding(_) => subject.examined.pass("the same inputs give the same outputs again"),
-        Ruling::Broken(gap) => report(subject, gap),
+        Ruling::Holds | Ruling::Rounding(_) => match gap_without_optimisers(subject, &inputs) {
+            Some(gap) => report(subject, gap, true),
+            None => subject.examined.pass("the same inputs give the same outputs again"),
+        },
+        Ruling::Broken(gap) => report(subject, gap, false),
         Ruling::Open(why) => subject.leave(why),
     }
     warn_of_hidden_dropout(subject);
     Ok(())
 }
 
-fn report(subject: &mut Subject, mut gap: Gap) {
+/// ONNX Runtime's optimisers take out a `Dropout` whose mask nobody reads, in whichever mode. Other runtimes run it.
+fn gap_without_optimisers(subject: &mut Subject, inputs: &NamedTensors) -> Option<Gap> {
+    let call = subject.lab.call_on(Form::AsItIs, subject.call, inputs).ok()?;
+    let graph = &call.graph;
+    let mut outputs = graph.model.graph.output.iter().map(|output| output.name());
+    let output = outputs.find(|output| live_dropout(graph, output).is_some() && !is_noisy(graph, output))?;
+    let value = graph.find(output)?;
+    let mut prober = call.prober(subject.lab.context()).ok()?;
+    let [first, second] = [(); 2].map(|()| prober.evaluate(&call.inputs, &[value]).ok()?.remove(&value));
+    let error = Part::Whole.error(&first?, &second?)?;
+    (error > 0.0).then(|| Gap { output: output.into(), error, names: None })
+}
+
+fn report(subject: &mut Subject, mut gap: Gap, is_optimised_away: bool) {
     let graph = subject.lab.graph(subject.call);
     // With a seed it draws the same in each new session, and so in each probe.
     let dropout = graph
@@ -57,7 +75,16 @@ fn report(subject: &mut Subject, mut gap: Gap) {
         gap.names = Some((graph.title(node), graph.label(node)));
         fault = format!("is in training mode, and so {FAULT}");
     }
-    let finding = gap.finding(subject, &INVARIANCE_REPEAT, &fault, "in a second run on the same inputs");
+    let mut experiment = "in a second run on the same inputs".to_owned();
+    if is_optimised_away {
+        fault += ", unless an optimiser takes it out as ONNX Runtime's does";
+        experiment += ", with the optimisers off";
+    }
+    let mut finding = gap.finding(subject, &INVARIANCE_REPEAT, &fault, &experiment);
+    // A record shows that this program's session does take it out.
+    if is_optimised_away && subject.recorded.is_some() {
+        finding = finding.lowered();
+    }
     subject.examined.findings.push(finding);
 }
 

@@ -61,7 +61,11 @@ impl Lattice {
                     // A batch is padded with zeros after it is normalised.
                     value != 0.0 && (level - level.round()).abs() > SLACK + rounding
                 };
-                SLACK + rounding < MOST_SLACK && values.iter().filter(is_off).count() * 50 <= values.len()
+                // Under a scaling that is far too coarse, all values lie near one level.
+                let is_crowded =
+                    |pair: &&[f64]| !pair.contains(&0.0) && level_of(pair[1], range) - level_of(pair[0], range) < 0.5;
+                let misfits = values.iter().filter(is_off).count() + values.windows(2).filter(is_crowded).count();
+                SLACK + rounding < MOST_SLACK && misfits * 50 <= values.len()
             })
     }
 

@@ -130,6 +130,10 @@ impl<'a> Tally<'a> {
             };
             (of_bytes, tensor) = (Some(mistake), right);
         }
+        if let Some(mistake) = bytes::garbage(port, &tensor) {
+            self.has_failed = inquest.settle(call, mistake.in_port(port, None, Focus::Whole))?;
+            return Ok(());
+        }
         // The run's own examination names an input that is not finite.
         if tensor.stats().nonfinite() > 0 {
             self.doubt = Some("it is not finite".into());

@@ -3,7 +3,10 @@
 use std::path::Path;
 
 use super::planes::Planes;
-use crate::format::picture::{self, PictureError};
+use crate::{
+    engine::open::short_name,
+    format::picture::{self, PictureError},
+};
 
 /// A larger picture is first averaged down to about this many pixels on its longer side.
 const LONGEST_SIDE: usize = 1024;
@@ -59,7 +62,7 @@ impl Source {
             let own = sums[corner].map(|sum| sum / f64::from(counts[corner]));
             sums[corner] = [0, 1, 2].map(|channel| own[channel] + above[channel] + left[channel] - both[channel]);
         }
-        Ok(Self { name: file.display().to_string(), size, grid, sums })
+        Ok(Self { name: short_name(file), size, grid, sums })
     }
 
     /// Of all above and to the left of a point, which may lie between corners.

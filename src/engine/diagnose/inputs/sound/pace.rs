@@ -7,10 +7,11 @@ use crate::{
         diagnose::{
             case::percent,
             inputs::{
-                rules::{INPUT_LAYOUT, INPUT_RATE, INPUT_SCALE},
+                rules::{INPUT_BYTES, INPUT_LAYOUT, INPUT_RATE, INPUT_SCALE},
                 suspicion::{Certainty, Mistake},
             },
         },
+        open::short_name,
         pipeline::{Features, Hearing, resampled},
     },
     format::sound::{Sound, SoundError, SoundFile},
@@ -25,8 +26,12 @@ const FRAME: usize = 160;
 const LEAST_FRAMES: usize = 20;
 /// From this correlation on, two are the same sound.
 const SAME: f64 = 0.9;
+/// A resampler that delays the sound by a few samples leaves more.
+const UNRELATED: f64 = 0.3;
 /// Resamplers differ in what they leave at the top of the spectrum, and so in the features, by less than this.
 const SAME_FEATURES: f64 = 0.15;
+/// 40 dB, in the units of the features.
+const LOUD_SPAN: f64 = 1.0;
 
 /// What a port holds.
 pub enum Heard<'a> {
@@ -52,6 +57,8 @@ pub struct Pace {
     error: f64,
     /// Whether they are by frame and then by band.
     is_transposed: bool,
+    /// Whether only the loudness or the length is the sound's, and not the samples themselves.
+    is_only_outline: bool,
 }
 
 impl Heard<'_> {
@@ -85,10 +92,18 @@ fn peaks(features: &Tensor) -> Vec<f32> {
     Vec::from_iter((0..frames).map(|frame| bands.iter().map(|band| band[frame]).fold(f32::MIN, f32::max)))
 }
 
+/// As a share of their deviation. The faint part is left out, since it is mostly what a resampler has let through.
+fn error_where_loud(ours: &Tensor, theirs: &Tensor) -> f64 {
+    let least = (ours.stats().max - LOUD_SPAN) as f32;
+    let cells = ours.to_f32().into_iter().zip(theirs.to_f32());
+    let (loud, own): (Vec<_>, Vec<_>) = cells.filter(|&(level, _)| level > least).unzip();
+    Distance::of_slices(&loud, &own).rms() / ours.stats().deviation
+}
+
 impl Original {
     pub fn read(file: &Path) -> Result<Self, SoundError> {
         let sound = SoundFile::open(file)?.read_start(SECONDS)?;
-        Ok(Self { name: file.display().to_string(), sound })
+        Ok(Self { name: short_name(file), sound })
     }
 
     /// In values, at the highest rate that we try.
@@ -110,7 +125,13 @@ impl Original {
     /// How well the clip is the sound at this pace.
     fn try_pace(&self, clip: &Tensor, heard: &Heard, rate: usize, channels: usize) -> Option<(f64, Pace)> {
         let samples = self.samples_at(rate, channels)?;
-        let pace = Pace { rate, channels, error: 0.0, is_transposed: false };
+        let pace = Pace {
+            rate,
+            channels,
+            error: 0.0,
+            is_transposed: false,
+            is_only_outline: false,
+        };
         let Heard::Features(features) = heard else {
             let own = clip.to_f32();
             let [own_loudness, loudness] = [&own, &samples].map(|samples| loudness(samples));
@@ -123,7 +144,12 @@ impl Original {
             // A steady tone has no loudness to go by, and another channel of it may have any phase.
             let has_its_length = own.len().abs_diff(samples.len()) <= 2 * channels && is_long;
             let by_length = if has_its_length { SAME } else { 0.0 };
-            return Some((correlation(&own, &samples).max(by_loudness).max(by_length), pace));
+            let by_samples = correlation(&own, &samples);
+            let pace = Pace {
+                is_only_outline: by_samples.abs() < UNRELATED,
+                ..pace
+            };
+            return Some((by_samples.max(by_loudness).max(by_length), pace));
         };
         let length = features.window_samples();
         let heard_share = (samples.len() as f64 / length as f64).min(1.0);
@@ -138,7 +164,7 @@ impl Original {
         let transposed = clip.reshaped(vec![1, frames, bands]).permuted(&[0, 2, 1]);
         let readings = [(clip.clone(), false), (transposed, true)].map(|(reading, is_transposed)| {
             let reading = reading.slice(2, 0..heard_frames);
-            let error = Distance::between(&ours, &reading).rms() / ours.stats().deviation;
+            let error = error_where_loud(&ours, &reading);
             (correlation(&peaks(&reading), &peaks(&ours)), Pace { error, is_transposed, ..pace })
         });
         readings.into_iter().max_by(|a, b| a.0.total_cmp(&b.0))
@@ -163,6 +189,11 @@ impl Original {
             let Some((likeness, pace)) = self.try_pace(clip, heard, rate, channels) else {
                 continue;
             };
+            // Another sound may be as long by chance, so an outline counts only at a pace that the file explains.
+            let is_explained = likeliest.contains(&rate) || rate == 2 * self.sound.rate as usize;
+            if pace.is_only_outline && !is_explained {
+                continue;
+            }
             if likeness >= SAME && best.as_ref().is_none_or(|(kept, _)| likeness > kept + 0.01) {
                 best = Some((likeness, pace));
             }
@@ -181,6 +212,12 @@ impl Original {
                 "average the channels, or take one",
                 "one channel",
             ));
+        }
+        let own_rate = self.sound.rate as usize;
+        if pace.is_only_outline && pace.rate == 2 * own_rate && heard.rate() != Some(pace.rate) {
+            let message = format!("`{port}` has two values for each sample of {name}, as if each byte were one");
+            let help = "read the file's samples as 16-bit integers";
+            return Some(Mistake::evident(&INPUT_BYTES, message, help, "the samples read whole"));
         }
         if let Some(right) = heard.rate().filter(|&right| right != pace.rate) {
             let message = format!("`{port}` has {name} at {} Hz, and the model takes {right} Hz", pace.rate);

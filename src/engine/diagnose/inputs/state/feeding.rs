@@ -3,7 +3,7 @@
 use super::pairing::{are_crossed, own_output};
 use crate::{
     engine::diagnose::{
-        case::{Focus, Observed, Outline, TokenCall, USES_CACHE, percent},
+        case::{Focus, Observed, Outline, TokenCall, USES_CACHE, output_named_for, percent},
         inputs::{
             rules::INPUT_CACHE,
             suspicion::{Certainty, Mistake, Suspicion},
@@ -103,13 +103,19 @@ impl<'a> Handover<'a> {
         handover
     }
 
+    /// In a split export, only the first graph gives the keys and values of the encoder's states.
+    fn own_output(&self, input: &Outline) -> Option<&'a str> {
+        let of_earlier = output_named_for(input.name, &self.earlier.output_outlines());
+        of_earlier.map(|output| output.name).or_else(|| own_output(self.call, input))
+    }
+
     /// `None` if no output has the input's shape.
     fn source_by_values(&mut self, input: &Outline, outputs: &[Outline<'a>]) -> Option<Source<'a>> {
         let mut alike: Vec<_> = outputs.iter().filter(|output| output.shape == input.shape).collect();
         alike.first()?;
         self.has_read_tensors = true;
         let given = self.call.input(input.name)?;
-        let own = own_output(self.call, input);
+        let own = self.own_output(input);
         alike.sort_by_key(|output| Some(output.name) != own);
         let holds_it = |output: &&&Outline| {
             let Some(tensor) = self.earlier.output(output.name) else {
@@ -178,7 +184,7 @@ impl<'a> Handover<'a> {
 
     fn crossed(&self, graph: Option<&Operators>) -> Option<Suspicion> {
         let fed = |state: &State<'a>| match state.source {
-            Source::Output(output) => Some((state.input, output, own_output(self.call, &state.input))),
+            Source::Output(output) => Some((state.input, output, self.own_output(&state.input))),
             _ => None,
         };
         let all: Vec<_> = self.states.iter().filter_map(fed).collect();
@@ -232,7 +238,7 @@ impl<'a> Handover<'a> {
                 .any(|output| output.name == own && output.shape == input.shape)
         };
         let pairs: Vec<_> = unlike
-            .filter_map(|state| Some((state.input, own_output(self.call, &state.input)?)))
+            .filter_map(|state| Some((state.input, self.own_output(&state.input)?)))
             .filter(|(input, own)| has_its_shape(input, own))
             .map(|(input, own)| (input.name, own))
             .collect();

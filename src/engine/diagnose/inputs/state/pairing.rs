@@ -76,6 +76,9 @@ pub fn are_crossed(graph: &Operators, [(first, of_first), (second, of_second)]: 
     let ports = &graph.model.graph;
     let input_place = |name: &str| ports.input.iter().position(|port| port.name() == name);
     let output_place = |name: &str| ports.output.iter().position(|port| port.name() == name);
+    if output_place(of_first).is_none() || output_place(of_second).is_none() {
+        return false;
+    }
     let is_in_order = (input_place(first) < input_place(second)) == (output_place(of_first) < output_place(of_second));
     let is_unrelated = !from_first.contains_key(of_first) && !from_second.contains_key(of_second);
     (swapped <= as_fed && !is_in_order) || (swapped < as_fed && is_unrelated)

@@ -77,6 +77,9 @@ pub fn malformed(step: &Step) -> Option<Suspicion> {
         return remasked(step, mistake.only(Certainty::IfItMatters), &right_mask(step));
     }
     let odd = mask.rows.iter().flatten().find(|&&value| value != 0.0 && value != 1.0)?;
+    if tokens.ids.rows.iter().flatten().all(|id| (0..=1).contains(id)) && mask.width() == tokens.count() {
+        return swapped_with_ids(step);
+    }
     let message = format!("`{port}` holds {}, and a mask holds only 0 and 1", brief((*odd).into()));
     // A mask of floats may be one that is added to the scores.
     let certainty = if mask.is_of_floats() {
@@ -86,6 +89,26 @@ pub fn malformed(step: &Step) -> Option<Suspicion> {
     };
     let mistake = Mistake::evident(&INPUT_MASK, message, HELP, "the right mask").only(certainty);
     remasked(step, mistake, &right_mask(step))
+}
+
+/// The mask holds the ids, and the ids hold the mask or the types.
+fn swapped_with_ids(step: &Step) -> Option<Suspicion> {
+    let tokens = step.tokens;
+    let mask = tokens.mask.as_ref()?;
+    let ids: Vec<Vec<_>> = mask.rows.iter().map(|row| row.iter().map(|&id| id as i64).collect()).collect();
+    let pads = step.pad_ids();
+    let shown: Vec<Vec<_>> = ids
+        .iter()
+        .map(|row| row.iter().map(|id| !pads.contains(id)).collect())
+        .collect();
+    let mut changes = tokens.reading(&ids, &shown);
+    if let Some(types) = &tokens.types {
+        changes.insert(0, types.replaced(&vec![vec![0; tokens.count()]; ids.len()]));
+    }
+    let message = format!("`{}` holds the token ids, and `{}` only 0 and 1", mask.port, tokens.ids.port);
+    let help = "the inputs are in another order than the model's; feed them by name";
+    let mistake = Mistake::evident(&INPUT_MASK, message, help, "each in its own port");
+    Some(mistake.in_port(&mask.port, changes, step.focus(shown.clone(), shown)))
 }
 
 pub fn against_padding(step: &Step) -> Option<Suspicion> {
@@ -170,12 +193,11 @@ pub fn against_earlier(step: &Step) -> Option<Suspicion> {
     step.earlier
         .filter(|earlier| earlier.total() == tokens.cached && earlier.mask.is_some())?;
     let right = right_mask(step);
-    // A row that has ended may be hidden from then on, and beams change places.
+    // A row that has ended may be hidden from then on.
     let is_wrong = |&row: &usize| {
         let shown = tokens.shown(row);
-        let has_ended = right.len() > 1 || tokens.count() > 1;
-        let is_known = right.iter().any(|other| other[..tokens.cached] == shown[..tokens.cached]);
-        !is_known || (!has_ended && shown != right[row])
+        let may_hide_new = right.len() > 1 || tokens.count() > 1;
+        shown[..tokens.cached] != right[row][..tokens.cached] || (!may_hide_new && shown != right[row])
     };
     let row = (0..right.len()).find(is_wrong)?;
     let shown_count = |row: &[bool]| row.iter().filter(|&&is_shown| is_shown).count();

@@ -40,7 +40,7 @@ struct Step<'a> {
 type Check = fn(&Step) -> Option<Suspicion>;
 
 /// An earlier fault would mislead the later checks.
-const CHECKS: [Check; 10] = [
+const CHECKS: [Check; 11] = [
     vocabulary::out_of_range,
     choice::read_again,
     mask::malformed,
@@ -51,6 +51,7 @@ const CHECKS: [Check; 10] = [
     vocabulary::foreign,
     framing::misframed,
     framing::untyped_pair,
+    vocabulary::unknown_words,
 ];
 
 impl Step<'_> {

@@ -97,6 +97,21 @@ pub fn foreign(step: &Step) -> Option<Suspicion> {
     })
 }
 
+/// A tokenizer that splits words into parts knows nearly every word of its own alphabet.
+pub fn unknown_words(step: &Step) -> Option<Suspicion> {
+    let unknown = step
+        .expected
+        .named_token("unk_token")
+        .filter(|id| !step.pad_ids().contains(id))?;
+    let count_in = |row: usize| step.tokens.text(row).into_iter().filter(|&id| id == unknown).count();
+    let row = (0..step.tokens.ids.rows.len()).find(|&row| step.is_first && count_in(row) > 0)?;
+    let text = step.expected.tokenizer().ok()?.decode(&step.tokens.text(row), false);
+    let message = format!("{} has words that the vocabulary lacks: {text:.80?}", row_name(step, row));
+    let help = "a rare sign gives that, and so does a text that was not lower-cased; --prompt TEXT tells which";
+    let mistake = Mistake::evident(&INPUT_TOKENS, message, help, "").only(Certainty::Likely);
+    Some(mistake.in_port(&step.tokens.ids.port, None, step.same_focus()))
+}
+
 /// Whether the tokenizer beside the model has as many tokens as the model.
 pub fn examine(case: &mut Case) -> Outcome {
     let Some(lab) = &mut case.lab else { return Ok(None) };
