@@ -138,6 +138,16 @@ fn a_nan_on_random_numbers_is_no_cause() {
 }
 
 #[test]
+fn a_prompt_that_is_given_gets_no_made_up_negative_one() {
+    let scratch = Scratch::empty();
+    let package = scratch.path("demo");
+    call(&["demo", "--write", &package]).succeeds();
+    let answer = call(&["diagnose", &package, "--prompt", "a red circle", "--steps", "2"]).succeeds();
+    assert!(!answer.json["unchecked"].to_string().contains("made up"), "{}", answer.json);
+    assert_eq!(answer.rules("warning"), [""; 0]);
+}
+
+#[test]
 fn a_slip_on_the_command_line_is_no_cause() {
     let folder = classifier();
     let model = folder.path("model.onnx");

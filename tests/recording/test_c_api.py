@@ -1,5 +1,6 @@
 """Programs that reach ONNX Runtime through its C API."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -9,6 +10,7 @@ import onnx
 import onnxruntime as ort
 import pytest
 from harness import (
+    BINARY,
     HERE,
     LIBRARY,
     calls,
@@ -234,3 +236,12 @@ def test_a_large_call_in_a_library_s_constructor_which_holds_the_loader_s_lock()
     plugin = linked("plugin.so", "-shared", "-fPIC", source=warming.replace("(size_t)1, &output", "(size_t)2, &output"))
     record(python(f'ctypes.CDLL("{plugin}")', "import ctypes\n"))
     replays_exactly(1)
+
+
+def test_diagnose_records_a_program_and_names_its_line():
+    save(ROOT.format(""), w=np.full(4, -1, np.float32))
+    done = finish([BINARY, "diagnose", "--json", "--", linked("app")], status=1)
+    cause = json.loads(done.stdout)["cause"]
+    assert (cause["rule"], cause["node"]) == ("run/nonfinite", "root")
+    assert "app.c:13" in cause["site"]
+    assert not list(Path().glob("*.run"))

@@ -35,7 +35,7 @@ pub use capabilities::{
 };
 pub use error::RequestError;
 pub use expected::Expected;
-pub use flags::{AUDIO, Flag, IMAGE, MODEL, PREPROCESSOR_CONFIG, PROMPT, STEPS, Syntax};
+pub use flags::{AUDIO, Flag, IMAGE, MODEL, NEGATIVE_PROMPT, PREPROCESSOR_CONFIG, PROMPT, STEPS, Syntax};
 pub use gguf::flags::{CACHE_TYPE, FLASH_ATTENTION, GPU_LAYERS, LLAMA_CPP};
 pub use legend::{Legend, Meaning};
 pub use media::{

@@ -30,7 +30,8 @@ pub static RECORD_DAMAGED: Rule = Rule {
 
 pub static RECORD_UNFED_CACHE: Rule = Rule {
     id: "record/unfed-cache",
-    fires_when: "A model gives a cache, and no later call is given it as it was. This is a warning.",
+    fires_when: "A model gives a cache or a state, and no later call is given it as it was. For `record` and `check` \
+        this is a warning.",
     protects: "A decoder that never reads its cache writes garbage from the second token on.",
     usual_cause: "The `present` outputs are not fed back as `past`, or are changed on the way, as beam search does.",
     mend: "Feed each `present` to its `past`.",

@@ -16,7 +16,7 @@ BATCH, REPEAT, PADDING, SIZE = (
 
 # Each case gives the nodes that make `b` of `a`.
 ROWS = """g (float[batch,8] x) => (float[batch,8] y) <
-    int64[1] first = {0}, int64[1] second = {1}, int64[2] by_column = {8, -1},
+    int64[1] first = {0}, int64[1] second = {1}, int64[2] by_column = {8, -1}, int64[2] one_row = {1, -1},
     float ratio = {0.3}, bool training = {1}, bool evaluating = {0}
 > {
     mixed = MatMul(x, before)
@@ -36,6 +36,10 @@ BY_ROW: dict[str, tuple[str, Cause | None]] = {
     "dropout in training mode": ("[fault] b = Dropout(a, ratio, training)", REPEAT),
     # ONNX Runtime's optimisers take out a Dropout whose mask nothing reads, such as the one above.
     "dropout whose mask is read": ("[fault] c, kept = Dropout(a, ratio, training)  b = Where(kept, c, a)", REPEAT),
+    "dropout that is spelt out": (
+        "[fault] lots = RandomUniformLike(a)  won = Greater(lots, ratio)  kept = Cast<to=1>(won)  b = Mul(a, kept)",
+        REPEAT,
+    ),
     "healthy mean and softmax": ("mean = ReduceMean(a, second)  c = Sub(a, mean)  b = Softmax<axis=1>(c)", None),
     "healthy BatchNorm and dropout": (
         "c = BatchNormalization(a, gain, shift, means, variances)  b = Dropout(c, ratio, evaluating)",
@@ -111,10 +115,10 @@ BY_SIZE: dict[str, tuple[str, Cause | None]] = {
 }
 
 
-def with_rows(nodes: str, bench: Bench) -> Arguments:
+def with_rows(nodes: str, bench: Bench, fewest: int = 1) -> Arguments:
     of_norm = {name: abs(bench.noise(8)) + 0.5 for name in ("gain", "shift", "means", "variances") if name in nodes}
     bench.write_model(ROWS % nodes, before=bench.noise(8, 8, scale=0.4), after=bench.noise(8, 8), **of_norm)
-    return [bench.model, *bench.input_flags({"x": bench.noise(int(bench.random.integers(1, 5)), 8)})]
+    return [bench.model, *bench.input_flags({"x": bench.noise(int(bench.random.integers(fewest, 5)), 8)})]
 
 
 def with_tokens(text: str, architecture: str, bench: Bench) -> Arguments:
@@ -132,6 +136,7 @@ def with_plane(nodes: str, bench: Bench) -> Arguments:
 def cases() -> Iterator[Case]:
     for name, (nodes, cause) in BY_ROW.items():
         yield Case(name, partial(with_rows, nodes), cause)
+    yield Case("a batch of one, traced", partial(with_rows, "[fault] b = Reshape(a, one_row)", fewest=2), SIZE)
     for name, (attention, pooling, cause) in BY_TOKEN.items():
         yield Case(name, partial(with_tokens, ENCODER % (attention, pooling), "BertModel"), cause)
     for name, (nodes, cause) in BY_SIDE.items():

@@ -126,9 +126,15 @@ impl Condition {
     }
 }
 
+impl Firing {
+    pub fn evidence(&self) -> String {
+        self.evidence.join(", ")
+    }
+}
+
 impl fmt::Display for Firing {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "`{}` fired: {}", self.condition, self.evidence.join(", "))
+        write!(f, "`{}` fired: {}", self.condition, self.evidence())
     }
 }
 

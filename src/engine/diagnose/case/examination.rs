@@ -21,8 +21,8 @@ pub enum Rank {
     Files,
     Checkpoint,
     Optimisers,
-    /// A wrong input without which the call neither fails nor gives NaN.
-    FatalInput,
+    /// A wrong input or a fixed size, without which the call neither fails nor gives NaN.
+    Fatal,
     Run,
     Input,
     Chance,
@@ -38,7 +38,7 @@ impl Rank {
     pub fn follows_from(self, cause: Self) -> bool {
         match self {
             Self::Run | Self::Answers => cause < self,
-            Self::Cache => matches!(cause, Self::Optimisers | Self::FatalInput | Self::Input | Self::Chance),
+            Self::Cache => matches!(cause, Self::Optimisers | Self::Fatal | Self::Input | Self::Chance),
             _ => false,
         }
     }

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 use crate::{
     engine::{
         census::Pin,
-        pipeline::{AUDIO, Expected, Flag, IMAGE, InputForm, PROMPT, Pipeline, Request, STEPS},
+        pipeline::{AUDIO, Expected, Flag, IMAGE, InputForm, NEGATIVE_PROMPT, PROMPT, Pipeline, Request, STEPS},
     },
     format::onnx::{GraphDim, Signature},
     graph::{operators::Operators, workflow::ComponentId},
@@ -49,13 +49,14 @@ impl StandIns {
                 _ => None,
             });
         }
-        let Some(flag) = forms.iter().find_map(InputForm::text_flag) else {
-            return Ok(None);
-        };
-        if !request.inputs.is_empty() || request.get(flag).is_some() {
+        // A negative prompt may be left out.
+        let mut flags: Vec<_> = forms.iter().filter_map(InputForm::text_flag).collect();
+        flags.retain(|&flag| *flag != NEGATIVE_PROMPT);
+        if !request.inputs.is_empty() || flags.iter().any(|flag| request.get(flag).is_some()) {
             return Ok(None);
         }
-        Self::of_flag(flag, pipeline, request.clone()).map(Some)
+        let of_flag = |flag: &&'static Flag| Self::of_flag(flag, pipeline, request.clone());
+        flags.first().map(of_flag).transpose()
     }
 
     fn of_flag(flag: &'static Flag, pipeline: &dyn Pipeline, mut request: Request) -> io::Result<Self> {

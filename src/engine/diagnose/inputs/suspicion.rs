@@ -140,7 +140,7 @@ impl Inquest<'_> {
         };
         let has_nan = || call.input(&port).is_some_and(|tensor| tensor.stats().nonfinite() > 0);
         if is_cure || has_nan() {
-            self.examined.rank = Rank::FatalInput;
+            self.examined.rank = Rank::Fatal;
         }
         mistakes.sort_by_key(|mistake| !is_error(mistake));
         let has_error = is_error(&mistakes[0]);

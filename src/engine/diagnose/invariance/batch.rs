@@ -19,7 +19,7 @@ const FAULT: &str = "makes a row's result depend on the other rows of its batch"
 const EXPERIMENT: &str = "for one row, beside another in place of alone";
 
 /// The axis of the batch in each input that has one.
-struct Batch {
+pub struct Batch {
     axes: Vec<(String, usize)>,
     /// Whether the graph calls it a batch. Else it may be the nodes of a mesh, or the steps of a sequence.
     is_named: bool,
@@ -32,7 +32,7 @@ fn is_batch_name(dim: &GraphDim) -> bool {
 }
 
 impl Batch {
-    fn of(model: &Model, inputs: &NamedTensors) -> Option<Self> {
+    pub fn of(model: &Model, inputs: &NamedTensors) -> Option<Self> {
         let dims_of = |name: &str| model.input_signature(name)?.shape;
         let named = |(name, _): &(String, Tensor)| Some((name.clone(), dims_of(name)?.iter().position(is_batch_name)?));
         let axes: Vec<_> = inputs.iter().filter_map(named).collect();
@@ -53,6 +53,17 @@ impl Batch {
 
     fn axis_of(&self, name: &str) -> Option<usize> {
         self.axes.iter().find(|(own, _)| own == name).map(|&(_, axis)| axis)
+    }
+
+    /// `None` unless all inputs agree.
+    pub fn rows(&self, inputs: &NamedTensors) -> Option<usize> {
+        let extent = |(name, tensor): &(String, Tensor)| tensor.shape().get(self.axis_of(name)?).copied();
+        let counts: HashSet<_> = inputs.iter().filter_map(extent).collect();
+        counts.iter().next().copied().filter(|&count| counts.len() == 1 && count > 0)
+    }
+
+    pub fn row(&self, inputs: &NamedTensors, row: usize) -> NamedTensors {
+        self.changed(inputs, |_, tensor, axis| tensor.slice(axis, row..row + 1))
     }
 
     fn changed(&self, inputs: &NamedTensors, change: impl Fn(&str, &Tensor, usize) -> Tensor) -> NamedTensors {
@@ -95,11 +106,7 @@ fn other_row(row: &Tensor, batch_axis: usize, text_length: Option<usize>) -> Ten
 
 /// The call's first two rows if they differ, or else its first with another that is made from it.
 fn two_rows(subject: &mut Subject, batch: &Batch, inputs: &NamedTensors) -> Option<[NamedTensors; 2]> {
-    let extent = |(name, tensor): &(String, Tensor)| tensor.shape().get(batch.axis_of(name)?).copied();
-    let counts: HashSet<_> = inputs.iter().filter_map(extent).collect();
-    let count = counts.iter().next().copied().filter(|&count| counts.len() == 1 && count > 0)?;
-    let row = |row: usize| batch.changed(inputs, |_, tensor, axis| tensor.slice(axis, row..row + 1));
-    let (first, last) = (row(0), row(count - 1));
+    let (first, last) = (batch.row(inputs, 0), batch.row(inputs, batch.rows(inputs)? - 1));
     if first != last {
         return Some([first, last]);
     }

@@ -1,12 +1,14 @@
 //! What a result must not depend on, tried by experiment: chance, the rest of its batch, padding, the size at export.
 
 mod batch;
+mod fixed_batch;
 mod padding;
 mod part;
 mod parting;
 mod repeat;
 pub mod rules;
 mod size;
+mod training;
 mod trial;
 
 use super::case::{Case, Examination, Examined, Lab, LabError, Observed, Outcome, Rank};
@@ -15,10 +17,7 @@ pub const REPEAT: Examination = Examination {
     name: "repeat",
     examine: |case| try_each_graph(case, Rank::Chance, "chance", repeat::try_call),
 };
-pub const BATCH: Examination = Examination {
-    name: "batch",
-    examine: |case| try_each_graph(case, Rank::Invariance, "its batch", batch::try_call),
-};
+pub const BATCH: Examination = Examination { name: "batch", examine: try_batches };
 pub const PADDING: Examination = Examination {
     name: "padding",
     examine: |case| try_each_graph(case, Rank::Invariance, "padding", padding::try_call),
@@ -39,6 +38,18 @@ struct Subject<'a> {
     name: String,
     /// What is left unchecked if the experiment cannot be made.
     question: String,
+}
+
+fn try_batches(case: &mut Case) -> Outcome {
+    let failed = case.calls.iter().find(|call| call.has_failed());
+    if let Some((failed, lab)) = failed.zip(case.lab.as_mut())
+        && let Some(cause) = fixed_batch::cause_of(failed, lab)
+    {
+        let mut examined = Examined::new(Rank::Fatal);
+        examined.findings.push(cause);
+        return Ok(Some(examined));
+    }
+    try_each_graph(case, Rank::Invariance, "its batch", batch::try_call)
 }
 
 fn try_each_graph(

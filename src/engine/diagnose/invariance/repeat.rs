@@ -3,33 +3,18 @@
 use super::{
     Subject,
     part::Part,
-    rules::INVARIANCE_REPEAT,
-    trial::{Gap, Ruling, Trial, is_noisy},
+    rules::{INVARIANCE_BATCH, INVARIANCE_REPEAT},
+    training::{is_noisy, live_batch_norm, live_dropout},
+    trial::{Gap, Ruling, Trial},
 };
 use crate::{
     engine::diagnose::case::{Form, LabError},
     finding::Finding,
-    graph::operators::{NodeId, Operators},
     tensor::NamedTensors,
 };
 
 const FAULT: &str = "gives another result each time";
-
-/// The first that a constant leaves in training mode, with a ratio above 0.
-fn live_dropout(graph: &Operators, output: &str) -> Option<NodeId> {
-    let is_needed = graph.needed_for(graph.find(output).as_slice(), |_| false);
-    let drops_some = |node: NodeId| {
-        let ratio = graph.nodes[node].input(1).and_then(|ratio| graph.constant(ratio));
-        ratio.is_none_or(|ratio| ratio.stats().max > 0.0)
-    };
-    let is_live = |&node: &NodeId| graph.proto(node).is("Dropout") && graph.draws(node) && drops_some(node);
-    graph
-        .order
-        .iter()
-        .copied()
-        .filter(is_live)
-        .find(|&node| is_needed[graph.outermost(node)])
-}
+const EXPERIMENT: &str = "in a second run on the same inputs";
 
 pub fn try_call(subject: &mut Subject) -> Result<(), LabError> {
     let inputs = subject.call.inputs().ok_or(LabError::NotKept)?;
@@ -71,11 +56,20 @@ fn report(subject: &mut Subject, mut gap: Gap, is_optimised_away: bool) {
         .as_ref()
         .and_then(|graph| Some((graph, live_dropout(graph, &gap.output)?)));
     let mut fault = FAULT.to_owned();
+    if dropout.is_none()
+        && let Some(graph) = &graph
+        && let Some(node) = live_batch_norm(graph, &gap.output)
+    {
+        gap.names = Some((graph.title(node), graph.label(node)));
+        let fault = "is in training mode: it takes its statistics from the batch, and changes its own in each call";
+        let finding = gap.finding(subject, &INVARIANCE_BATCH, fault, EXPERIMENT);
+        return subject.examined.findings.push(finding);
+    }
     if let Some((graph, node)) = dropout {
         gap.names = Some((graph.title(node), graph.label(node)));
         fault = format!("is in training mode, and so {FAULT}");
     }
-    let mut experiment = "in a second run on the same inputs".to_owned();
+    let mut experiment = EXPERIMENT.to_owned();
     if is_optimised_away {
         fault += ", unless an optimiser takes it out as ONNX Runtime's does";
         experiment += ", with the optimisers off";

@@ -29,8 +29,8 @@ pub static INVARIANCE_PADDING: Rule = Rule {
 
 pub static INVARIANCE_SIZE: Rule = Rule {
     id: "invariance/size",
-    fires_when: "An output that is declared as large as an input is so at only some sizes. It is a warning if a graph \
-        declares an axis dynamic, and does not run at another extent.",
+    fires_when: "An output that is declared as large as an input is so at only some sizes, or a call fails on rows \
+        that each run alone. It is a warning if a graph declares an axis dynamic, and does not run at another extent.",
     protects: "A dynamic axis is dynamic.",
     usual_cause: "Tracing has made a constant of a size or a scale that Python computed.",
     mend: "Compute it from the tensor's shape in the model, and export again.",

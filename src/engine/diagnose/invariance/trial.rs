@@ -1,13 +1,12 @@
 //! One experiment: a small call, a larger one that holds it, and whether their outputs agree where they overlap.
 
-use super::{Subject, part::Part, parting};
+use super::{Subject, part::Part, parting, training::is_noisy};
 use crate::{
     engine::{
         diagnose::case::{Form, LabError, is_cache_name, named, percent},
         probe::rounding::Nudge,
     },
     finding::{Finding, Rule},
-    graph::operators::{NodeId, Operators, is_random_op},
     tensor::{
         NamedTensors, Tensor,
         compare::tolerance::{
@@ -41,17 +40,6 @@ pub enum Ruling {
     Broken(Gap),
     /// With the reason.
     Open(String),
-}
-
-/// Whether noise that the graph draws on purpose goes into the output.
-pub fn is_noisy(graph: &Operators, output: &str) -> bool {
-    let draws_on_purpose = |node: &NodeId| is_random_op(graph.proto(*node).op_type());
-    let mut drawing = graph.nodes.keys().filter(draws_on_purpose).peekable();
-    if drawing.peek().is_none() {
-        return false;
-    }
-    let is_needed = graph.needed_for(graph.find(output).as_slice(), |_| false);
-    drawing.any(|node| is_needed[graph.outermost(node)])
 }
 
 impl Trial<'_> {

@@ -40,7 +40,7 @@ fn examine(case: &mut Case) -> Outcome {
             let call = case.calls.last().filter(|call| call.has_failed() && error.is_of_operator());
             Some(failure(Finding::from(error.clone()), call, lab))
         }
-        Stop::Nonfinite(firing) => Some(first_nonfinite(&firing.to_string(), &case.calls, lab)),
+        Stop::Nonfinite(firing) => Some(first_nonfinite(&firing.evidence(), &case.calls, lab)),
         _ => None,
     };
     lab.check_cancelled()?;

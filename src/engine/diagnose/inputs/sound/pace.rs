@@ -215,8 +215,9 @@ impl Original {
         }
         let own_rate = self.sound.rate as usize;
         if pace.is_only_outline && pace.rate == 2 * own_rate && heard.rate() != Some(pace.rate) {
-            let message = format!("`{port}` has two values for each sample of {name}, as if each byte were one");
-            let help = "read the file's samples as 16-bit integers";
+            let message =
+                format!("`{port}` has two values for each sample of {name}, as if read as a type half as wide");
+            let help = "read the samples as the type that the file or the decoder gives";
             return Some(Mistake::evident(&INPUT_BYTES, message, help, "the samples read whole"));
         }
         if let Some(right) = heard.rate().filter(|&right| right != pace.rate) {
