@@ -62,6 +62,10 @@ impl Tokenizer {
         Ok(self.inner.encode(text, true)?.get_ids().to_vec())
     }
 
+    pub fn encode_pair(&self, first: &str, second: &str) -> Result<Encoding, TokenizerError> {
+        Ok(self.inner.encode((first, second), true)?)
+    }
+
     /// For a text that has its special tokens already, as that of a chat template does.
     pub fn encode_as_is(&self, text: &str) -> Result<Vec<u32>, TokenizerError> {
         Ok(self.inner.encode(text, false)?.get_ids().to_vec())

@@ -78,12 +78,15 @@ fn swapped_channels_are_unchecked_without_the_picture_and_proved_with_it() {
 #[test]
 fn a_nan_is_folded_under_the_input_that_makes_it() {
     let folder = classifier();
-    let input = fed(&folder, |channel, x, y| {
-        f32::from_bits(normalised(pixel(x, y)[channel]).to_bits().swap_bytes())
-    });
+    Graph::default()
+        .input("pixel_values", F32, "batch 3 32 32")
+        .node("grown = Exp pixel_values")
+        .output("grown")
+        .save_binary(&folder, "model");
+    let input = fed(&folder, |channel, x, y| pixel(x, y)[channel].into());
     let answer = diagnose(&folder, &input, &[]);
     let findings = answer.json["findings"].as_array().unwrap();
-    assert_eq!(answer.json["cause"]["rule"], "input/bytes");
+    assert_eq!(answer.json["cause"]["rule"], "input/scale");
     assert_eq!((&findings[1]["rule"], &findings[1]["follows"]), (&json!("run/nonfinite"), &json!(0)));
 }
 
@@ -207,5 +210,5 @@ fn enter_goes_to_the_node_that_breaks_an_invariance() {
         .save(&scratch, "model");
     let mut terminal = Terminal::open(&[&model]);
     terminal.see("Findings").press("d").see("the cause is invariance/batch");
-    terminal.press("\r").see("Nodes").see("axis");
+    terminal.press("\r").see("Nodes").see("runtime Softmax `n_y`");
 }

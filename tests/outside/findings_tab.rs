@@ -45,7 +45,8 @@ fn the_same_question_asked_again_gets_the_new_answer() {
         .press(&format!(":diff {other}\r"))
         .see("the runs agree")
         .press("4")
-        .see("No findings");
+        .see("press d to diagnose")
+        .see("Findings(?)");
 }
 
 #[test]
@@ -89,7 +90,11 @@ fn a_failure_of_the_run_stays_listed_until_the_inputs_change() {
     let mut terminal = Terminal::open(&[&lookup(&scratch), "--input", "index=3"]);
     terminal.see("paused").press("1c").see("failed").press("r").see("paused");
     terminal.press("4").see("! run/kernel");
-    terminal.press(":set index 0\r").press("4").see("No findings");
+    terminal
+        .press(":set index 0\r")
+        .press("4")
+        .see("press d to diagnose")
+        .see("Findings(?)");
 }
 
 #[test]

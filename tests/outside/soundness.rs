@@ -185,8 +185,8 @@ fn the_graphs_of_a_package_are_loaded_here_and_in_the_findings_tab() {
     terminal
         .see("Findings(?)")
         .press("4")
-        .see("nothing was left unchecked")
-        .see("Findings(0)");
+        .see("ONNX Runtime loaded 1 of 1 graph")
+        .see("the inputs and the answers: press d to diagnose");
 
     let package = package.edit_file("add.textproto", r#""Add""#, r#""Ad""#);
     package.check().fails("onnx/load", &["in `add`", "Ad"]);

@@ -40,6 +40,10 @@ BY_ROW: dict[str, tuple[str, Cause | None]] = {
         "[fault] lots = RandomUniformLike(a)  won = Greater(lots, ratio)  kept = Cast<to=1>(won)  b = Mul(a, kept)",
         REPEAT,
     ),
+    "stochastic depth in training mode": (
+        "[fault] lots = RandomUniformLike(a)  raised = Add(lots, ratio)  kept = Floor(raised)  b = Mul(a, kept)",
+        REPEAT,
+    ),
     "healthy mean and softmax": ("mean = ReduceMean(a, second)  c = Sub(a, mean)  b = Softmax<axis=1>(c)", None),
     "healthy BatchNorm and dropout": (
         "c = BatchNormalization(a, gain, shift, means, variances)  b = Dropout(c, ratio, evaluating)",
@@ -54,7 +58,7 @@ BY_ROW: dict[str, tuple[str, Cause | None]] = {
 
 # Each case gives the nodes that make `attention` of `scores`, and `pooled` of `states`.
 ENCODER = """g (int64[batch,length] input_ids, int64[batch,length] attention_mask) => (float[batch,8] pooled) <
-    int64[1] tokens = {1}, int64[1] features = {2}, float one = {1}, float never = {-10000}
+    int64[1] rows = {0}, int64[1] tokens = {1}, int64[1] features = {2}, float one = {1}, float never = {-10000}
 > {
     shown = Cast<to=1>(attention_mask)
     weights = Unsqueeze(shown, features)
@@ -77,6 +81,12 @@ BY_TOKEN: dict[str, tuple[str, str, Cause | None]] = {
         MASKED_ATTENTION,
         "[fault] pooled = ReduceMean<keepdims=0>(states, tokens)",
         PADDING,
+    ),
+    "the first row's mask taken for all": (
+        MASKED_ATTENTION,
+        """[fault] of_first = Gather(weights, rows)  kept = Mul(states, of_first)
+        pooled = ReduceSum<keepdims=0>(kept, tokens)""",
+        BATCH,
     ),
     "healthy attention and pooling": (MASKED_ATTENTION, MASKED_MEAN, None),
 }
@@ -114,6 +124,58 @@ BY_SIZE: dict[str, tuple[str, Cause | None]] = {
     "healthy size": ("size = Shape(x)  large = Resize(small, , , size)", None),
 }
 
+# Whole graphs, for which `diagnose` makes up the inputs.
+UNUSUAL: dict[str, tuple[str, Cause | None]] = {
+    "all rows in one": (
+        "g (float[batch,8] x) => (float[batch,n] y) <int64[2] one_row = {1, -1}> { [fault] y = Reshape(x, one_row) }",
+        SIZE,
+    ),
+    "healthy tokens before the batch": (
+        "g (int64[T,B] tokens) => (float[T,B] y) <int64 time = {0}> { x = Cast<to=1>(tokens)  y = CumSum(x, time) }",
+        None,
+    ),
+    "healthy frames of a video": (
+        "g (float[frames,3,16,16] clip) => (float[frames,3,16,16] y) <int64 time = {0}> { y = CumSum(clip, time) }",
+        None,
+    ),
+    "healthy list of boxes": (
+        """g (float[batch,6,4] boxes, float[batch,1,6] scores) => (float[finds,3] y) <int64[1] most = {1}> {
+            chosen = NonMaxSuppression(boxes, scores, most)  y = Cast<to=1>(chosen) }""",
+        None,
+    ),
+}
+
+# Each case gives the nodes that make `bias` of the mask, and its values for a real token and for padding.
+OTHER_MASK = """g (int64[batch,length] input_ids, %s[batch,length] mask) => (float[batch,length] weights) <
+    int64[1] features = {2}, float zero = {0}, float never = {-10000}
+> {
+    embedded = Gather(table, input_ids)
+    scores = ReduceSum<keepdims=0>(embedded, features)
+    %s
+    masked = Add(scores, bias)
+    weights = Softmax(masked)
+}"""
+BY_CONVENTION: dict[str, tuple[str, str, np.ndarray]] = {
+    "healthy mask that is added": ("float", "bias = Identity(mask)", np.array([0, -1e4], np.float32)),
+    "healthy mask that is true for padding": (
+        "bool",
+        "shown = Not(mask)  bias = Where(shown, zero, never)",
+        np.array([False, True]),
+    ),
+}
+
+
+def with_own_inputs(text: str, bench: Bench) -> Arguments:
+    bench.write_model(text)
+    return [bench.model]
+
+
+def with_other_mask(dtype: str, nodes: str, values: np.ndarray, bench: Bench) -> Arguments:
+    bench.write_model(OTHER_MASK % (dtype, nodes), table=bench.noise(40, 8, scale=0.5))
+    bench.write_json("config.json", {"pad_token_id": 0})
+    ids = np.array([[5, 9, 7, 3, 0, 0]])
+    return [bench.model, *bench.input_flags({"input_ids": ids, "mask": values[(ids == 0).astype(int)]})]
+
 
 def with_rows(nodes: str, bench: Bench, fewest: int = 1) -> Arguments:
     of_norm = {name: abs(bench.noise(8)) + 0.5 for name in ("gain", "shift", "means", "variances") if name in nodes}
@@ -143,3 +205,7 @@ def cases() -> Iterator[Case]:
         yield Case(name, partial(with_tokens, DECODER % nodes, "MambaForCausalLM"), cause)
     for name, (nodes, cause) in BY_SIZE.items():
         yield Case(name, partial(with_plane, nodes), cause)
+    for name, (text, cause) in UNUSUAL.items():
+        yield Case(name, partial(with_own_inputs, text), cause)
+    for name, convention in BY_CONVENTION.items():
+        yield Case(name, partial(with_other_mask, *convention))

@@ -29,8 +29,8 @@ PREPROCESSOR = {
     "image_std": DEVIATIONS.tolist(),
 }
 # The head reads each place by itself, so that a flip changes the answer.
-CLASSIFIER = """classifier ({dtype}[batch,{shape}] pixel_values) => (float[batch,5] logits) {{
-    wide = Cast<to=1>(pixel_values)
+CLASSIFIER = """classifier ({dtype}[batch,{shape}] pixel_values) => (float[batch,5] logits) <float two = {{2}}> {{
+    {first_nodes}
     planes = Transpose<perm={axes}>(wide)
     edges = Conv<strides=[4,4]>(planes, kernel)
     active = Relu(edges)
@@ -80,6 +80,8 @@ class PictureProgram:
     rows: int = 1
     is_port_planar: bool = True
     is_port_float16: bool = False
+    is_scaled_inside: bool = False
+    """Whether the graph does a part of the scaling, which its folder does not say."""
     names_image: bool = False
     """Whether `diagnose` gets the first picture with `--image`."""
 
@@ -99,6 +101,7 @@ class PictureProgram:
         text = CLASSIFIER.format(
             dtype="float16" if self.is_port_float16 else "float",
             shape=",".join(map(str, shape)),
+            first_nodes="wide = Div(pixel_values, two)" if self.is_scaled_inside else "wide = Cast<to=1>(pixel_values)",
             axes=[0, 1, 2, 3] if self.is_port_planar else [0, 3, 1, 2],
         )
         kernel, head = bench.noise(4, 3, 4, 4, scale=0.2), bench.noise(4 * (SIDE // 4) ** 2, 5, scale=0.05)

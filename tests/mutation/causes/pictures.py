@@ -60,12 +60,22 @@ def with_blank_last_row(batch: np.ndarray) -> np.ndarray:
     return np.concatenate([batch, np.zeros_like(batch[:1])])
 
 
+def with_alpha(levels: np.ndarray) -> np.ndarray:
+    pixels = np.pad(levels, [(0, 0), (0, 0), (0, 1)], constant_values=255)
+    return pixels.ravel()[: levels.size].reshape(levels.shape)
+
+
+def with_mirrored_row(batch: np.ndarray) -> np.ndarray:
+    return np.concatenate([batch, batch[..., ::-1]])
+
+
 def mistakes_seen_in_the_values() -> Iterator[Case]:
     for name, scale in WRONG_SCALES.items():
         yield Case(name, replace(RIGHT, scale=scale), SCALE)
     interleaved = replace(RIGHT, arrange=unchanged)
     yield Case("interleaved for a planar port", interleaved, LAYOUT)
     yield Case("planar for an interleaved port", replace(RIGHT, is_port_planar=False), LAYOUT)
+    yield Case("RGBA read as RGB", replace(RIGHT, edit=with_alpha), LAYOUT)
     yield Case("big-endian", replace(RIGHT, write=byte_swapped), BYTES)
     yield Case("bytes in a buffer of floats", replace(RIGHT, scale=unchanged, write=as_raw_bytes), BYTES)
     yield Case("unscaled in float16", replace(RIGHT, scale=unchanged, is_port_float16=True), SCALE)
@@ -81,6 +91,7 @@ def mistakes_seen_in_the_values() -> Iterator[Case]:
 
 def mistakes_seen_against_the_image() -> Iterator[Case]:
     yield Case("blue first", replace(WITH_IMAGE, edit=blue_first), CHANNELS)
+    yield Case("divided as integers", replace(WITH_IMAGE, edit=lambda levels: levels // 255), SCALE)
     yield Case("colours lost", replace(WITH_IMAGE, edit=without_colour), CHANNELS)
     yield Case("upside down", replace(WITH_IMAGE, edit=np.flipud), LAYOUT)
     yield Case("mirrored", replace(WITH_IMAGE, edit=np.fliplr), LAYOUT)
@@ -115,6 +126,8 @@ def healthy() -> Iterator[Case]:
     yield Case(
         "healthy Lanczos", replace(WITH_IMAGE, crop=lambda picture: centre(shrunk(picture, Image.Resampling.LANCZOS)))
     )
+    yield Case("healthy augmentation", replace(WITH_IMAGE, write=with_mirrored_row))
+    yield Case("healthy scaling in the graph", replace(RIGHT, scale=WRONG_SCALES["from 0 to 1"], is_scaled_inside=True))
     yield Case("healthy float16", replace(RIGHT, is_port_float16=True))
     yield Case("healthy interleaved port", replace(WITH_IMAGE, arrange=unchanged, is_port_planar=False))
     yield Case("healthy batch that is filled up", replace(RIGHT, rows=2, write=with_blank_last_row))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -53,6 +54,15 @@ def of_padded_batch(edit: Callable[[np.ndarray, np.ndarray, np.ndarray], Tensors
     return SentenceProgram(lengths=(9, 3), edit_call=edit)
 
 
+def of_prompted_pair(is_swapped: bool, bench: Bench) -> Arguments:
+    tokenizer = texts.install_encoder(bench)
+    query, passage = texts.sentence(bench, 3), texts.sentence(bench, 8)
+    pair = tokenizer.encode(passage, query) if is_swapped else tokenizer.encode(query, passage)
+    rows = (pair.ids, pair.attention_mask, pair.type_ids)
+    record = bench.record([{port: np.array([row]) for port, row in zip(PORTS, rows, strict=True)}])
+    return [record, "--prompt", query, "--prompt", passage]
+
+
 def cases() -> Iterator[Case]:
     yield Case("no special tokens", of_ids(lambda ids: ids[1:-1]), TOKENS)
     yield Case("no end token", of_ids(lambda ids: ids[:-1]), TOKENS)
@@ -65,6 +75,8 @@ def cases() -> Iterator[Case]:
         SentenceProgram(is_pair=True, edit_call=lambda ids, mask, types: (ids, mask, 0 * types)),
         Cause("input/tokens", port="token_type_ids"),
     )
+    yield Case("padded before its end token", of_ids(lambda ids: [*ids[:-1], *[0] * 12, END]), MASK)
+    yield Case("a pair the wrong way round", partial(of_prompted_pair, True), TOKENS)
     yield Case("a mask of all ones", of_padded_batch(lambda ids, mask, types: (ids, np.ones_like(mask), types)), MASK)
     yield Case("a mask of all zeros", of_padded_batch(lambda ids, mask, types: (ids, 0 * mask, types)), MASK)
     yield Case("an inverted mask", of_padded_batch(lambda ids, mask, types: (ids, 1 - mask, types)), MASK)
@@ -73,3 +85,4 @@ def cases() -> Iterator[Case]:
     yield Case("healthy with its prompt", SentenceProgram(prompt=str))
     yield Case("healthy padded batch", SentenceProgram(lengths=(4, 9, 1)))
     yield Case("healthy pairs", SentenceProgram(lengths=(7, 3), is_pair=True))
+    yield Case("healthy pair with its prompts", partial(of_prompted_pair, False))

@@ -74,6 +74,7 @@ def cases() -> Iterator[Case]:
     scale, rate, layout = (Cause(f"input/{rule}", port="input_values") for rule in ("scale", "rate", "layout"))
     yield Case("unscaled 16-bit samples", SoundProgram(divisor=1, names_audio=False), scale)
     yield Case("unscaled and quiet", SoundProgram(divisor=1, volume=0.05, names_audio=False), scale)
+    yield Case("scaled twice", SoundProgram(divisor=FULL_SCALE**2), scale)
     yield Case("not resampled", SoundProgram(rate=FILE_RATE), rate)
     yield Case("at 8 kHz, in chunks", SoundProgram(rate=8000, chunks=20), rate)
     yield Case("interleaved stereo", SoundProgram(channels=2, mixes_down=False), layout)

@@ -44,12 +44,19 @@ class StreamProgram:
         return [bench.record(calls)]
 
 
+def quarter(state: np.ndarray) -> np.ndarray:
+    """As `memcpy` leaves it, when it is given a count of floats."""
+    return np.where(np.arange(WIDTH) < WIDTH // 4, state, np.float32(0))
+
+
 def cases() -> Iterator[Case]:
     unfed, wrong = Cause("record/unfed-cache"), Cause("input/cache")
     yield Case("state never fed", StreamProgram(lambda states: states[0]), unfed)
     yield Case("half of the state never fed", StreamProgram(lambda states: [states[-1][0], states[0][1]]), unfed)
     yield Case("states crossed", StreamProgram(lambda states: states[-1][::-1]), wrong)
     yield Case("first state kept", StreamProgram(lambda states: states[:2][-1]), wrong)
+    yield Case("a quarter of the state copied", StreamProgram(lambda states: list(map(quarter, states[-1]))), wrong)
+    yield Case("state moved about", StreamProgram(lambda states: [np.roll(part, 1) for part in states[-1]]), wrong)
 
     yield Case("healthy stream", StreamProgram())
     yield Case("healthy streams that take turns", StreamProgram(streams=2))

@@ -77,7 +77,7 @@ fn inquiry() -> Inquiry {
 
 #[test]
 fn it_is_printed() {
-    let outcome = answer(&inquiry(), Settings::default()).ok().unwrap();
+    let outcome = answer(&inquiry(), &stories().path, Settings::default()).ok().unwrap();
     assert_eq!(outcome.lines, ["graphs: 1"]);
     assert_eq!(outcome.fields["graphs"], 1);
     assert_eq!((outcome.findings.len(), outcome.unchecked.len()), (1, 1));

@@ -75,7 +75,7 @@ impl<'a> Search<'a> {
             .compared
             .push(format!("{}: {}", title_with_inputs(call), observed.detail));
         if leeway.may_fail && observed.symptom == Some(Symptom::Error) {
-            let why = format!("the program caught its error and went on; {}", observed.detail);
+            let why = format!("the call fails without the optimisers too; {}", observed.detail);
             self.leave_unchecked(&call.title, why);
             return Ok(None);
         }

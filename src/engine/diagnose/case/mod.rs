@@ -1,6 +1,7 @@
 //! What the examinations of `diagnose` share: what is open, the calls of one run, and the sessions to make them again.
 
 mod contrast;
+pub mod conventions;
 mod examination;
 mod lab;
 mod observed;

@@ -1,6 +1,10 @@
 //! A call of a model of text, read as tokens, a mask, positions and a cache.
 
-use super::{Lab, Observed, Outline, is_cache_name, named, output_named_for};
+use super::{
+    Lab, Observed, Outline,
+    conventions::{is_batch_name, is_other_kind_of_mask, is_sequence_name},
+    is_cache_name, named, output_named_for,
+};
 use crate::{
     engine::pipeline::axis_of_tokens,
     tensor::{DType, NamedTensors, Tensor},
@@ -32,6 +36,8 @@ pub struct TokenCall<'a> {
     pub ids: Rows<i64>,
     /// Over the cache too.
     pub mask: Option<Rows<f32>>,
+    /// Whether it has, in place of that, one that does not show real tokens by 1.
+    pub has_other_mask: bool,
     pub positions: Option<Rows<i64>>,
     pub types: Option<Rows<i64>>,
     /// The inputs that hold the keys and values of the earlier tokens.
@@ -100,11 +106,19 @@ pub fn positions_of(shown: &[bool]) -> Vec<i64> {
 }
 
 impl<'a> TokenCall<'a> {
-    /// `None` unless it takes token ids.
+    /// `None` unless it takes token ids, with a row for each text.
     pub fn read(call: &'a Observed, lab: &mut Lab) -> Option<Self> {
         let inputs = call.input_outlines();
         let is_ids = |port: &&Outline| port.name.ends_with(ID_PORTS[0]) || ID_PORTS.contains(&port.name);
         let ids = Rows::read(call, inputs.iter().find(is_ids)?, Tensor::integers)?;
+        if let Some([first, second]) = lab
+            .model(call)
+            .and_then(|model| model.input_signature(&ids.port)?.shape)
+            .as_deref()
+            && (is_sequence_name(first) || is_batch_name(second))
+        {
+            return None;
+        }
         let has_its_rows = |port: &&Outline| port.shape.len() == 2 && port.shape[0] == ids.rows.len();
         let find =
             |is_wanted: &dyn Fn(&str) -> bool| inputs.iter().filter(has_its_rows).find(|port| is_wanted(port.name));
@@ -122,9 +136,16 @@ impl<'a> TokenCall<'a> {
             .first()
             .and_then(|past| lab.model(call)?.input_signature(past.name)?.shape);
         let usual_axis = pasts.first().map_or(0, |past| past.shape.len() - 2);
+        let graph = lab.graph(call);
+        let is_other_kind =
+            |port: &&Outline| graph.as_ref().is_some_and(|graph| is_other_kind_of_mask(graph, port.name));
+        let mask = find(&is_own_mask);
         let mut tokens = Self {
             call,
-            mask: find(&is_own_mask).and_then(|port| Rows::read(call, port, |mask| Some(mask.to_f32()))),
+            has_other_mask: mask.as_ref().is_some_and(is_other_kind),
+            mask: mask
+                .filter(|port| !is_other_kind(port))
+                .and_then(|port| Rows::read(call, port, |mask| Some(mask.to_f32()))),
             positions: find(&|name| name.ends_with("position_ids")).and_then(integers),
             types: find(&|name| TYPE_PORTS.contains(&name)).and_then(integers),
             is_decoder: !pasts.is_empty() || gives_cache || has_encoder || generates,

@@ -1,122 +1,28 @@
 //! A row's result must not depend on the rest of its batch.
 
-use std::collections::HashSet;
-
 use super::{
-    Subject,
+    Subject, fixed_batch,
     part::Part,
+    rows::{Batch, two_rows},
     rules::{INVARIANCE_BATCH, INVARIANCE_SIZE},
     trial::{Gap, Ruling, Trial},
 };
 use crate::{
-    engine::diagnose::case::{Form, LabError, TokenCall, percent},
+    engine::diagnose::case::{Form, LabError, conventions::is_batch_name, named, percent},
     finding::Finding,
-    format::onnx::{GraphDim, Model},
-    tensor::{NamedTensors, Scalar, Tensor, compare::tolerance::cause::NOTICEABLE, strides},
+    format::onnx::Model,
+    graph::operators::Operators,
+    tensor::{NamedTensors, Tensor, compare::tolerance::cause::NOTICEABLE},
 };
 
 const FAULT: &str = "makes a row's result depend on the other rows of its batch";
 const EXPERIMENT: &str = "for one row, beside another in place of alone";
 
-/// The axis of the batch in each input that has one.
-pub struct Batch {
-    axes: Vec<(String, usize)>,
-    /// Whether the graph calls it a batch. Else it may be the nodes of a mesh, or the steps of a sequence.
-    is_named: bool,
-}
-
-fn is_batch_name(dim: &GraphDim) -> bool {
-    let symbol = dim.to_string().to_lowercase();
-    let is_one_word = symbol.chars().all(|letter| letter.is_alphanumeric() || "_ ".contains(letter));
-    (symbol.contains("batch") && is_one_word) || ["b", "bs", "bsz"].contains(&&*symbol)
-}
-
-impl Batch {
-    pub fn of(model: &Model, inputs: &NamedTensors) -> Option<Self> {
-        let dims_of = |name: &str| model.input_signature(name)?.shape;
-        let named = |(name, _): &(String, Tensor)| Some((name.clone(), dims_of(name)?.iter().position(is_batch_name)?));
-        let axes: Vec<_> = inputs.iter().filter_map(named).collect();
-        if !axes.is_empty() {
-            return Some(Self { axes, is_named: true });
-        }
-        let is_free = |(name, tensor): &&(String, Tensor)| {
-            tensor.rank() > 1 && dims_of(name).is_some_and(|dims| dims[0].fixed().is_none())
-        };
-        let free: Vec<_> = inputs.iter().filter(is_free).collect();
-        let is_usual = |(name, tensor): &&(String, Tensor)| {
-            matches!(tensor.shape(), [_, 3, (8..), (8..)] | [_, (8..), (8..), 3]) || name == "input_ids"
-        };
-        let is_named = free.iter().any(is_usual);
-        let axes: Vec<_> = free.iter().map(|(name, _)| (name.clone(), 0)).collect();
-        (!axes.is_empty()).then_some(Self { axes, is_named })
-    }
-
-    fn axis_of(&self, name: &str) -> Option<usize> {
-        self.axes.iter().find(|(own, _)| own == name).map(|&(_, axis)| axis)
-    }
-
-    /// `None` unless all inputs agree.
-    pub fn rows(&self, inputs: &NamedTensors) -> Option<usize> {
-        let extent = |(name, tensor): &(String, Tensor)| tensor.shape().get(self.axis_of(name)?).copied();
-        let counts: HashSet<_> = inputs.iter().filter_map(extent).collect();
-        counts.iter().next().copied().filter(|&count| counts.len() == 1 && count > 0)
-    }
-
-    pub fn row(&self, inputs: &NamedTensors, row: usize) -> NamedTensors {
-        self.changed(inputs, |_, tensor, axis| tensor.slice(axis, row..row + 1))
-    }
-
-    fn changed(&self, inputs: &NamedTensors, change: impl Fn(&str, &Tensor, usize) -> Tensor) -> NamedTensors {
-        let of_input = |(name, tensor): &(String, Tensor)| match self.axis_of(name) {
-            Some(axis) if tensor.dtype().is_numeric() => (name.clone(), change(name, tensor, axis)),
-            _ => (name.clone(), tensor.clone()),
-        };
-        inputs.iter().map(of_input).collect()
-    }
-}
-
-/// Another row of the same kind: floats are reversed and weakened, and the inner tokens of a text are reversed.
-fn other_row(row: &Tensor, batch_axis: usize, text_length: Option<usize>) -> Tensor {
-    let axis = (0..row.rank()).rfind(|&axis| axis != batch_axis && row.shape()[axis] > 3);
-    let axis = axis.unwrap_or(row.rank() - 1);
-    if row.is_empty() {
-        return row.clone();
-    }
-    let reversed = |part: &Tensor| {
-        let mut steps: Vec<_> = strides(part.shape()).into_iter().map(|step| step as isize).collect();
-        let last = (part.shape()[axis] - 1) * steps[axis] as usize;
-        steps[axis] *= -1;
-        part.strided(part.shape().to_vec(), last, &steps)
-    };
-    match text_length {
-        Some(length @ 4..) => {
-            let [start, inner, end] =
-                [0..1, 1..length - 1, length - 1..row.shape()[axis]].map(|range| row.slice(axis, range));
-            Tensor::concat(&[&start, &reversed(&inner), &end], axis)
-        }
-        Some(_) => row.clone(),
-        None => {
-            // Other statistics too, which a mean over the batch would pick up.
-            let (mean, mirrored) = (row.stats().mean, reversed(row));
-            let weakened = mirrored.scalars().map(|value| Scalar::Float(0.6 * value.to_f64() + 0.2 * mean));
-            Tensor::from_scalars(row.dtype(), row.shape().to_vec(), weakened)
-        }
-    }
-}
-
-/// The call's first two rows if they differ, or else its first with another that is made from it.
-fn two_rows(subject: &mut Subject, batch: &Batch, inputs: &NamedTensors) -> Option<[NamedTensors; 2]> {
-    let (first, last) = (batch.row(inputs, 0), batch.row(inputs, batch.rows(inputs)? - 1));
-    if first != last {
-        return Some([first, last]);
-    }
-    let tokens = TokenCall::read(subject.call, subject.lab);
-    let other = batch.changed(&first, |name, tensor, axis| match &tokens {
-        Some(tokens) if tokens.ids.port == name => other_row(tensor, axis, Some(tokens.text(0).len())),
-        _ if tensor.dtype().is_float() && tensor.rank() > 1 && !name.contains("mask") => other_row(tensor, axis, None),
-        _ => tensor.clone(),
-    });
-    Some([first, other])
+/// Whether the output is a list of what was found in any row, with that row's number.
+fn lists_finds(graph: &Operators, output: &str) -> bool {
+    let needed = graph.needed_for(&Vec::from_iter(graph.find(output)), |_| false);
+    let selects = |node| graph.proto(node).is("NonMaxSuppression");
+    graph.order.iter().any(|&node| selects(node) && needed[graph.outermost(node)])
 }
 
 pub fn try_call(subject: &mut Subject) -> Result<(), LabError> {
@@ -133,12 +39,20 @@ pub fn try_call(subject: &mut Subject) -> Result<(), LabError> {
         let other = second.iter().find(|(own, _)| own == name).map_or(tensor, |(_, other)| other);
         Tensor::concat(&[tensor, other], axis)
     });
+    let graph = subject.lab.graph(subject.call);
     // An output that is as large for two rows as for one is a sum over the batch, unless it says that it has rows.
     let has_rows = |name: &str, small: &Tensor, large: &Tensor| {
         let declared = model.graph.output.iter().find(|output| output.name() == name);
         let dims = declared.and_then(|output| output.signature().shape).unwrap_or_default();
-        large.len() == 2 * small.len() || dims.iter().any(is_batch_name)
+        let is_list = graph.as_ref().is_some_and(|graph| lists_finds(graph, name));
+        !is_list && (large.len() == 2 * small.len() || dims.iter().any(is_batch_name))
     };
+    if batch.is_named
+        && let Some(finding) = rows_run_together(subject, &model, &first, &both)
+    {
+        subject.examined.findings.push(finding);
+        return Ok(());
+    }
     let mut rounding: Option<Gap> = None;
     for (row, small) in [&first, &second].into_iter().enumerate() {
         let trial = Trial {
@@ -167,6 +81,30 @@ pub fn try_call(subject: &mut Subject) -> Result<(), LabError> {
         None => subject.examined.pass("a row gives the same alone and in a batch"),
     }
     Ok(())
+}
+
+/// An output that declares a batch, and has the values of two rows in one.
+fn rows_run_together(subject: &mut Subject, model: &Model, one: &NamedTensors, two: &NamedTensors) -> Option<Finding> {
+    let of_two = subject.lab.run(Form::AsItIs, subject.call, two).ok()?;
+    let (name, large) = model.graph.output.iter().find_map(|output| {
+        let axis = output.signature().shape?.iter().position(is_batch_name)?;
+        let large = named(&of_two, output.name())?;
+        (large.shape().get(axis) == Some(&1)).then_some((output.name(), large))
+    })?;
+    let of_one = subject.lab.run(Form::AsItIs, subject.call, one).ok()?;
+    let small = named(&of_one, name).filter(|small| large.len() == 2 * small.len())?;
+    let culprit = fixed_batch::reshape_to_one_row(subject.call, two, 2, subject.lab);
+    let node = culprit
+        .zip(subject.lab.graph(subject.call))
+        .map(|(node, graph)| graph.label(node));
+    let finding = Finding::error(&INVARIANCE_SIZE, format!("`{name}` declares a batch, and has all its rows in one"))
+        .proved(format!("one row gives {small}, and two give {large}"))
+        .help(INVARIANCE_SIZE.mend.to_owned())
+        .in_scene(subject.call.scene_at_node(node.clone()));
+    Some(match node {
+        Some(node) => finding.about_node(node),
+        None => finding.about(&subject.call.name),
+    })
 }
 
 fn report(subject: &mut Subject, batch: &Batch, gap: &Gap) {

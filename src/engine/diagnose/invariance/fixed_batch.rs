@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use super::{batch::Batch, rules::INVARIANCE_SIZE};
+use super::{rows::Batch, rules::INVARIANCE_SIZE};
 use crate::{
     engine::{
         diagnose::case::{Form, Lab, Observed},
@@ -35,8 +35,8 @@ pub fn cause_of(failed: &Observed, lab: &mut Lab) -> Option<Finding> {
     })
 }
 
-/// The first that a constant has put all rows into one. The failure comes later, at a node that needs them apart.
-fn reshape_to_one_row(failed: &Observed, inputs: &NamedTensors, rows: usize, lab: &mut Lab) -> Option<NodeId> {
+/// The first that a constant has put all rows into one. A failure comes only at a later node that needs them apart.
+pub fn reshape_to_one_row(failed: &Observed, inputs: &NamedTensors, rows: usize, lab: &mut Lab) -> Option<NodeId> {
     let call = lab.call_on(Form::AsItIs, failed, inputs).ok()?;
     let graph = &call.graph;
     let mut with_rows = Vec::from_iter(graph.inputs().map(|(input, _)| input));

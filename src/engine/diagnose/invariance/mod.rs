@@ -6,6 +6,7 @@ mod padding;
 mod part;
 mod parting;
 mod repeat;
+mod rows;
 pub mod rules;
 mod size;
 mod training;

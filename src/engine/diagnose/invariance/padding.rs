@@ -102,6 +102,10 @@ pub fn try_call(subject: &mut Subject) -> Result<(), LabError> {
     let Some(tokens) = TokenCall::read(subject.call, subject.lab).filter(|tokens| tokens.cached == 0) else {
         return Ok(());
     };
+    if tokens.has_other_mask {
+        subject.leave("its mask is not one that shows each real token by 1");
+        return Ok(());
+    }
     let has_encoder_mask = subject.call.input(ENCODER_MASK).is_some();
     let sides: &[Side] = match (tokens.mask.is_some(), tokens.is_decoder) {
         _ if has_encoder_mask => &[Side::OfEncoder],

@@ -21,7 +21,10 @@ fn draws_dropout_mask(graph: &Operators, node: NodeId) -> bool {
     let mask = match op_of(node) {
         "Bernoulli" => Some(node),
         "RandomUniform" | "RandomUniformLike" => {
-            only_reader(graph, node).filter(|&reader| COMPARISONS.contains(&op_of(reader)))
+            let reader = only_reader(graph, node);
+            // Stochastic depth adds the share to keep, and rounds down.
+            let floor = || only_reader(graph, reader?).filter(|&next| op_of(next) == "Floor");
+            reader.filter(|&reader| COMPARISONS.contains(&op_of(reader))).or_else(floor)
         }
         _ => None,
     };

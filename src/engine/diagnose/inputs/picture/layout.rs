@@ -66,3 +66,22 @@ pub fn misarranged(port: &str, values: &[f32], declared: Arrangement) -> Option<
     let planes = real.read(values).stretched(declared.height, declared.width);
     Some((mistake(port, declared, real, times), planes))
 }
+
+/// For planes of levels: whether pixels of four bytes were taken three bytes at a time. With the picture as far as it got.
+pub fn with_alpha(port: &str, planes: &Planes) -> Option<(Mistake, Planes)> {
+    let count = planes.height * planes.width;
+    let byte = |place: usize| planes.channels[place % 3][place / 3];
+    let is_opaque = |place: &usize| byte(*place) > 254.0;
+    let pixels = 3 * count / 4;
+    if !(0..pixels).all(|pixel| is_opaque(&(4 * pixel + 3))) {
+        return None;
+    }
+    let white = (0..pixels).map(|pixel| 4 * pixel).filter(is_opaque).count();
+    if 2 * white > pixels {
+        return None;
+    }
+    let plane = |channel: usize| (0..count).map(|pixel| byte(4 * pixel.min(pixels - 1) + channel)).collect();
+    let message = format!("`{port}` has 255 as every fourth value, so pixels with an alpha channel were read as RGB");
+    let mistake = Mistake::evident(&INPUT_LAYOUT, message, "step by four bytes for each pixel", "the alpha left out");
+    Some((mistake, Planes { channels: [0, 1, 2].map(plane), ..*planes }))
+}

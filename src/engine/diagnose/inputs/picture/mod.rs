@@ -26,8 +26,8 @@ use super::{
 use crate::{
     engine::{
         context::Cancelled,
-        diagnose::case::{Focus, Observed, Outline, is_cache_name},
-        pipeline::IMAGE,
+        diagnose::case::{Focus, Observed, Outline, conventions::own_scaling, is_cache_name},
+        pipeline::{IMAGE, PREPROCESSOR_CONFIG},
     },
     format::{
         files::{paths_in, typed_path},
@@ -41,6 +41,9 @@ use crate::{
 /// Finding a picture in an original takes a search. A port gets so many.
 const MOST_SEARCHES: usize = 256;
 const MOST_SOURCES: usize = 16;
+const EMPTY_BUFFER_HELP: &str = "fill the buffer before the call; in C or Java, `x / 255` of two integers is 0";
+/// In the name of a picture that only guides what is done with another.
+const GUIDES: [&str; 8] = ["cond", "control", "depth", "guid", "hint", "map", "mask", "pose"];
 
 /// What the pictures of one port have shown so far.
 #[derive(Default)]
@@ -53,10 +56,16 @@ struct Tally<'a> {
     /// Held back until all pictures have been seen, since one may look so by chance.
     by_range: Option<(&'a Observed, Suspicion)>,
     by_range_count: usize,
+    /// Held back too: beside a picture that is framed rightly, a flip or another crop is an augmentation.
+    reframed: Option<(&'a Observed, Suspicion)>,
+    framed_rightly: usize,
+    /// Those that are black nearly all over.
+    black: usize,
     searches: usize,
     found_in_source: usize,
     has_right_order: bool,
     knows_frame: bool,
+    first_call: Option<&'a Observed>,
     first_blank: Option<&'a Observed>,
     has_failed: bool,
 }
@@ -84,6 +93,23 @@ fn read_sources(inquest: &mut Inquest) -> Vec<Source> {
         }
     }
     sources
+}
+
+/// The files beside a model say how its main picture is prepared, and for the model as it was before its export.
+fn why_files_may_not_hold(inquest: &Inquest, call: &Observed, port: &str) -> Option<String> {
+    let has_others = call.input_outlines().iter().filter(|other| is_picture(other)).count() > 1;
+    if has_others && GUIDES.iter().any(|word| port.to_lowercase().contains(word)) {
+        return Some("the files beside the model are about its main picture".into());
+    }
+    // What the user says with a flag is about this very input.
+    if inquest.meant.get(&PREPROCESSOR_CONFIG).is_some() || call.input(port)?.dtype() == DType::U8 {
+        return None;
+    }
+    let graph = inquest.lab.graph(call)?;
+    let node = graph.title(own_scaling(&graph, port)?);
+    Some(format!(
+        "{node} scales it inside the graph; say what the graph takes with --preprocessor-config"
+    ))
 }
 
 pub fn judge(inquest: &mut Inquest) -> Result<(), Cancelled> {
@@ -144,10 +170,12 @@ impl<'a> Tally<'a> {
             .iter()
             .map(|&extent| GraphDim::Fixed(extent));
         let expected = inquest.lab.expected(call);
-        let preparation = expected.pictures(&Signature {
+        let signature = Signature {
             dtype: Some(tensor.dtype()),
             shape: Some(one_picture.collect()),
-        });
+        };
+        let preparation =
+            why_files_may_not_hold(inquest, call, port).map_or_else(|| expected.pictures(&signature), Err);
         let wanted = Wanted {
             port,
             arrangement,
@@ -165,6 +193,10 @@ impl<'a> Tally<'a> {
             };
             self.hold_against(sources, &mut reading, &wanted);
             let is_by_range = self.count(&reading.scaling, preparation.as_ref().err());
+            let is_reframed = reading.is_reframed;
+            self.framed_rightly += usize::from(reading.order.is_some() && !is_reframed);
+            self.black += usize::from(reading.is_black());
+            self.first_call.get_or_insert(call);
             let (mut mistakes, right) = reading.into_mistakes(&wanted);
             mistakes.splice(..0, of_bytes.take());
             if mistakes.is_empty() {
@@ -174,6 +206,7 @@ impl<'a> Tally<'a> {
             all[row * arrangement.len()..][..right.len()].copy_from_slice(&right);
             let right = Tensor::from_f32(tensor.shape().to_vec(), all).cast(tensor.dtype());
             let is_only_by_range = is_by_range && mistakes.len() == 1;
+            let is_only_reframed = is_reframed && mistakes.len() == 1;
             let suspicion = Suspicion {
                 port: port.into(),
                 mistakes,
@@ -182,6 +215,8 @@ impl<'a> Tally<'a> {
             };
             if is_only_by_range {
                 self.hold_back(call, suspicion);
+            } else if is_only_reframed {
+                self.reframed.get_or_insert((call, suspicion));
             } else if inquest.settle(call, suspicion)? {
                 self.has_failed = true;
                 break;
@@ -237,6 +272,22 @@ impl<'a> Tally<'a> {
                 self.has_failed = inquest.settle(call, suspicion)?;
             }
         }
+        if !self.has_failed
+            && self.framed_rightly == 0
+            && let Some((call, suspicion)) = self.reframed.take()
+        {
+            self.has_failed = inquest.settle(call, suspicion)?;
+        }
+        if !self.has_failed
+            && self.black == self.pictures
+            && self.found_in_source == 0
+            && let Some((call, source)) = self.first_call.zip(sources.first())
+            && !sources.iter().any(Source::is_dark)
+        {
+            let message = format!("`{port}` is black in every call, and {} is not", source.name);
+            let mistake = Mistake::evident(&INPUT_SCALE, message, EMPTY_BUFFER_HELP, "");
+            self.has_failed = inquest.settle(call, mistake.in_port(port, None, Focus::Whole))?;
+        }
         if self.has_failed {
             return Ok(());
         }
@@ -288,13 +339,12 @@ impl<'a> Tally<'a> {
             return Ok(());
         };
         let message = format!("`{port}` holds only zeros or noise, in every call");
-        let help = "fill the buffer before the call; in C or Java, `x / 255` of two integers is 0";
         let certainty = if sources.is_empty() {
             Certainty::Likely
         } else {
             Certainty::Evident
         };
-        let mistake = Mistake::evident(&INPUT_SCALE, message, help, "").only(certainty);
+        let mistake = Mistake::evident(&INPUT_SCALE, message, EMPTY_BUFFER_HELP, "").only(certainty);
         inquest.settle(call, mistake.in_port(port, None, Focus::Whole)).map(drop)
     }
 }

@@ -53,6 +53,8 @@ pub struct Reading {
     against_source: Vec<Mistake>,
     /// `None` until it has been found in the original.
     pub order: Option<Order>,
+    /// Whether it is the original turned, or cropped otherwise than it should be.
+    pub is_reframed: bool,
 }
 
 impl Wanted<'_> {
@@ -118,6 +120,11 @@ impl Reading {
         if matches!(scaling, Scaling::Signed) {
             planes = planes.mapped(|_, level| level.round().rem_euclid(256.0));
         }
+        if target.is_some()
+            && let Some((mistake, unpacked)) = layout::with_alpha(wanted.port, &planes)
+        {
+            (arranging, planes) = (Some(mistake), unpacked);
+        }
         Some(Self {
             planes,
             target,
@@ -126,7 +133,14 @@ impl Reading {
             arranging,
             against_source: Vec::new(),
             order: None,
+            is_reframed: false,
         })
+    }
+
+    /// Nearly all over. A division of integers by 255 leaves only what was white.
+    pub fn is_black(&self) -> bool {
+        let levels = || self.planes.channels.iter().flatten();
+        self.target.is_some() && 20 * levels().filter(|level| level.abs() > 1.5).count() < levels().count()
     }
 
     /// Gives whether it is that picture.
@@ -147,6 +161,7 @@ impl Reading {
         }
         self.against_source.extend(order_mistake(&order, source, wanted));
         let misframing = frame_mistake(&sighting, right_frame, source, wanted.port);
+        self.is_reframed = misframing.is_some();
         let is_lost = misframing.is_some() || matches!(order, Order::Grey);
         self.against_source.extend(misframing);
 

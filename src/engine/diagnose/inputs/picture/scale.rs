@@ -184,5 +184,5 @@ fn is_out_of_range(planes: &Planes, lattice: &Lattice, right: &Ranges) -> bool {
         .iter()
         .zip(right)
         .map(|(plane, &range)| plane.iter().filter(|&&value| is_beyond(level_of(value.into(), range))).count());
-    overshoot > 1.5 * RINGING || beyond.sum::<usize>() * 10 > 3 * planes.height * planes.width
+    overshoot > 2.5 * RINGING || beyond.sum::<usize>() * 10 > 3 * planes.height * planes.width
 }

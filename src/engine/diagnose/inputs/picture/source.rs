@@ -10,6 +10,8 @@ use crate::{
 
 /// A larger picture is first averaged down to about this many pixels on its longer side.
 const LONGEST_SIDE: usize = 1024;
+/// Under this mean level, a crop of a picture may well be all black.
+const DARK: f64 = 32.0;
 
 /// A rectangle, in shares of the picture's height and width. It may reach past the picture, as a letterbox does.
 #[derive(Clone, Copy)]
@@ -63,6 +65,10 @@ impl Source {
             sums[corner] = [0, 1, 2].map(|channel| own[channel] + above[channel] + left[channel] - both[channel]);
         }
         Ok(Self { name: short_name(file), size, grid, sums })
+    }
+
+    pub fn is_dark(&self) -> bool {
+        self.cells(Frame::WHOLE, [1, 1]).flatten().flatten().all(|level| level < DARK)
     }
 
     /// Of all above and to the left of a point, which may lie between corners.

@@ -212,6 +212,11 @@ fn judge_pace(
             }
             return Ok(());
         };
+        if pace.is_only_length {
+            inquest
+                .examined
+                .leave(what, format!("only its length is that of {}", original.name));
+        }
         let right = call
             .input(port)
             .and_then(|given| original.in_place_of(&given, &pace, &heard, calls.len() > 1));

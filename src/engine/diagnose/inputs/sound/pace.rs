@@ -30,6 +30,8 @@ const SAME: f64 = 0.9;
 const UNRELATED: f64 = 0.3;
 /// Resamplers differ in what they leave at the top of the spectrum, and so in the features, by less than this.
 const SAME_FEATURES: f64 = 0.15;
+/// No control of volume goes this low. A second division by 32768 goes lower.
+const FAINTEST_GAIN: f64 = 1e-3;
 /// 40 dB, in the units of the features.
 const LOUD_SPAN: f64 = 1.0;
 
@@ -59,6 +61,10 @@ pub struct Pace {
     is_transposed: bool,
     /// Whether only the loudness or the length is the sound's, and not the samples themselves.
     is_only_outline: bool,
+    /// Whether not even the loudness is.
+    pub is_only_length: bool,
+    /// How many times as large its samples are.
+    gain: f64,
 }
 
 impl Heard<'_> {
@@ -83,6 +89,10 @@ fn correlation(a: &[f32], b: &[f32]) -> f64 {
 fn loudness(samples: &[f32]) -> Vec<f32> {
     let of_frame = |frame: &[f32]| (frame.iter().map(|sample| sample * sample).sum::<f32>() / FRAME as f32).sqrt();
     samples.chunks_exact(FRAME).map(of_frame).collect()
+}
+
+fn peak(samples: &[f32]) -> f32 {
+    samples.iter().fold(0.0, |most, sample| sample.abs().max(most))
 }
 
 /// By frame, the loudest band. That is the same whichever scale of frequencies the bands have.
@@ -131,6 +141,8 @@ impl Original {
             error: 0.0,
             is_transposed: false,
             is_only_outline: false,
+            is_only_length: false,
+            gain: 1.0,
         };
         let Heard::Features(features) = heard else {
             let own = clip.to_f32();
@@ -147,6 +159,8 @@ impl Original {
             let by_samples = correlation(&own, &samples);
             let pace = Pace {
                 is_only_outline: by_samples.abs() < UNRELATED,
+                is_only_length: by_samples.abs().max(by_loudness) < SAME,
+                gain: f64::from(peak(&own) / peak(&samples[..own.len().min(samples.len())])),
                 ..pace
             };
             return Some((by_samples.max(by_loudness).max(by_length), pace));
@@ -228,6 +242,17 @@ impl Original {
                 format!("resample it to {right} Hz"),
                 "the sound resampled",
             ));
+        }
+        if pace.gain < FAINTEST_GAIN && !pace.is_only_length {
+            let message = format!("`{port}` has the samples of {name} divided by {:.0}", 1.0 / pace.gain);
+            let help = "a decoder that gives floats has scaled them already";
+            return Some(Mistake::evident(&INPUT_SCALE, message, help, "the sound at its own scale"));
+        }
+        if pace.is_only_length && peak(&self.sound.samples) > 0.0 {
+            let message = format!("`{port}` has the length of {name}, and neither its samples nor its loudness");
+            let help =
+                "see that the buffer is filled, and that the samples are read signed and in the file's byte order";
+            return Some(Mistake::evident(&INPUT_BYTES, message, help, "its samples").only(Certainty::Likely));
         }
         if pace.is_transposed {
             let message =

@@ -1,5 +1,7 @@
 //! What one call is given of what the call before it gave.
 
+use std::iter::zip;
+
 use super::pairing::{are_crossed, own_output};
 use crate::{
     engine::diagnose::{
@@ -57,6 +59,22 @@ fn has_rows_of(given: &Tensor, output: &Tensor) -> bool {
 
 fn is_same(output: &Tensor, given: &Tensor) -> bool {
     Distance::between(output, given).relative() < SAME_STATE
+}
+
+/// `None` for what a sound program may do: reorder whole rows, or set some to zero.
+fn how_scrambled(output: &Tensor, given: &Tensor) -> Option<&'static str> {
+    let width = *given.shape().last()?;
+    let [output, given] = [output, given].map(Tensor::to_f32);
+    let copied = zip(&output, &given).take_while(|(made, fed)| made == fed).count();
+    if !copied.is_multiple_of(width) && given[copied..].iter().all(|&value| value == 0.0) {
+        return Some("only its start was copied");
+    }
+    let has_its_first_row = given.chunks(width).any(|row| *row == output[..width]);
+    let sorted = |mut values: Vec<f32>| {
+        values.sort_by(f32::total_cmp);
+        values
+    };
+    (!has_its_first_row && sorted(output) == sorted(given)).then_some("it has the same values in other places")
 }
 
 impl<'a> Handover<'a> {
@@ -135,6 +153,11 @@ impl<'a> Handover<'a> {
         self.outputs_fed().next().is_some()
     }
 
+    pub fn inputs_fed(&self) -> impl Iterator<Item = &'a str> {
+        let fed = self.states.iter().filter(|state| matches!(state.source, Source::Output(_)));
+        fed.map(|state| state.input.name)
+    }
+
     pub fn outputs_fed(&self) -> impl Iterator<Item = &str> {
         self.states.iter().filter_map(|state| match state.source {
             Source::Output(output) => Some(output),
@@ -154,6 +177,7 @@ impl<'a> Handover<'a> {
         self.ignored()
             .or_else(|| self.crossed(graph))
             .or_else(|| self.changed())
+            .or_else(|| self.scrambled())
             .or_else(|| is_stale_for_long.then(|| self.stale())?)
     }
 
@@ -258,6 +282,27 @@ impl<'a> Handover<'a> {
                 .only(Certainty::IfItMatters)
                 .in_port(input, self.fed_with(pairs.into_iter()), self.focus()),
         )
+    }
+
+    /// The inputs that have the shape of a state, and neither zeros nor the values of the call before.
+    pub fn strays(&self) -> impl Iterator<Item = (&'a str, Tensor)> {
+        let unlike = self.states.iter().filter(|state| state.source == Source::Unlike);
+        let given = unlike.filter_map(|state| Some((state.input.name, self.call.input(state.input.name)?)));
+        given.filter(|(_, tensor)| tensor.stats().absmax() > 0.0)
+    }
+
+    /// A state whose values were moved about inside its rows, or copied only in part.
+    fn scrambled(&self) -> Option<Suspicion> {
+        self.strays().find_map(|(input, given)| {
+            let outputs = self.earlier.outputs();
+            let mut alike = outputs.iter().filter(|(_, output)| output.shape() == given.shape());
+            let (own, how) = alike.find_map(|(name, output)| Some((name, how_scrambled(output, &given)?)))?;
+            let message = format!("`{input}` is not the `{own}` that the call before gave: {how}");
+            let help = "copy all the bytes of the state, in their order";
+            let mistake = Mistake::evident(&INPUT_CACHE, message, help, "the state as it was given");
+            let changes = self.fed_with([(input, &**own)].into_iter());
+            Some(mistake.only(Certainty::IfItMatters).in_port(input, changes, self.focus()))
+        })
     }
 
     fn stale(&self) -> Option<Suspicion> {

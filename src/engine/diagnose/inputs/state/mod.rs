@@ -6,7 +6,7 @@ mod feeding;
 mod pairing;
 mod unfed;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use feeding::Handover;
 
@@ -50,6 +50,7 @@ pub fn judge(inquest: &mut Inquest) -> Result<(), Cancelled> {
     let mut latest = Latest::default();
     let mut stale_runs = HashMap::<ComponentId, usize>::new();
     let mut fed = HashSet::new();
+    let (mut fed_inputs, mut strays) = (BTreeSet::new(), BTreeSet::new());
     let (mut compared, mut handovers) = (0, 0);
     for call in inquest.calls {
         inquest.lab.check_cancelled()?;
@@ -61,6 +62,9 @@ pub fn judge(inquest: &mut Inquest) -> Result<(), Cancelled> {
             compared += usize::from(handover.has_read_tensors);
             handovers += usize::from(handover.has_states());
             fed.extend(handover.outputs_fed().map(|output| (earlier.component, output.to_owned())));
+
+            strays.extend(handover.strays().map(|(input, _)| (call.component, input.to_owned())));
+            fed_inputs.extend(handover.inputs_fed().map(|input| (call.component, input.to_owned())));
 
             let stale_run = stale_runs.entry(call.component).or_default();
             *stale_run = if handover.is_stale() { *stale_run + 1 } else { 0 };
@@ -81,7 +85,11 @@ pub fn judge(inquest: &mut Inquest) -> Result<(), Cancelled> {
     if unfed::judge(inquest, &record, &fed)? {
         return Ok(());
     }
-    if handovers > 0 {
+    for (_, input) in strays.intersection(&fed_inputs) {
+        let why = "in some calls it is not what the call before gave, which a program with several streams may mean";
+        inquest.examined.leave(format!("the state `{input}`"), why);
+    }
+    if handovers > 0 && strays.is_disjoint(&fed_inputs) {
         inquest
             .examined
             .pass(format!("each state goes back to its own input, in {}", counted(handovers, "call")));

@@ -48,8 +48,13 @@ fn real_tokens(step: &Step, row: usize) -> Vec<bool> {
     };
     let before = run_of(&mut ids.iter(), &framing.before);
     let after = run_of(&mut ids.iter().rev(), &framing.after);
+    // A text that is padded first and framed afterwards has its padding inside.
+    let inner_pad = step
+        .expected
+        .named_token("pad_token")
+        .filter(|pad| !step.tokens.is_decoder && !framing.before.contains(pad) && !framing.after.contains(pad));
     (0..ids.len())
-        .map(|place| place >= before && place + after < ids.len())
+        .map(|place| place >= before && place + after < ids.len() && Some(ids[place]) != inner_pad)
         .collect()
 }
 

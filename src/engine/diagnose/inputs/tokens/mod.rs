@@ -147,8 +147,11 @@ pub fn judge(inquest: &mut Inquest) -> Result<(), Cancelled> {
             .filter(|earlier| tokens.is_decoder && goes_on_from(&tokens, earlier));
         // One token and no cache, after another call, is a loop that does not feed its cache. That has its own judge.
         let is_restart = tokens.is_decoder && tokens.cached == 0 && tokens.count() == 1 && latest_decoder.is_some();
-        if !tokens.is_plain() {
-            let why = "its cache is a buffer of a fixed length, which may be laid out in many ways";
+        if tokens.has_other_mask || !tokens.is_plain() {
+            let why = match tokens.has_other_mask {
+                true => "its mask is not one that shows each real token by 1",
+                false => "its cache is a buffer of a fixed length, which may be laid out in many ways",
+            };
             inquest
                 .examined
                 .leave(format!("the mask and positions of `{}`", call.name), why);

@@ -17,7 +17,7 @@ use crate::{
         },
         pipeline::{Expected, PROMPT},
     },
-    tensor::counted,
+    tensor::{Tensor, counted},
 };
 
 const WHAT: &str = "whether the ids are those of your text";
@@ -38,6 +38,8 @@ struct Wanted {
     ids: Vec<i64>,
     /// The part that a row must have, whatever a template has put around it.
     core: Vec<i64>,
+    /// Only of a pair.
+    types: Option<Vec<i64>>,
     is_chat: bool,
 }
 
@@ -47,10 +49,15 @@ impl Wanted {
         let bare = |text: &str| tokenizer.encode_as_is(text).map(ids).map_err(|error| error.to_string());
         if let Some(chat) = expected.chat(prompt) {
             let ids = bare(&chat?)?;
-            return Ok(Self { core: ids.clone(), ids, is_chat: true });
+            return Ok(Self { core: ids.clone(), ids, types: None, is_chat: true });
         }
         let framed = tokenizer.encode(prompt).map(ids).map_err(|error| error.to_string())?;
-        Ok(Self { ids: framed, core: bare(prompt)?, is_chat: false })
+        Ok(Self {
+            ids: framed,
+            core: bare(prompt)?,
+            types: None,
+            is_chat: false,
+        })
     }
 
     fn is_in(&self, row: &[i64], prompt: &str, expected: &Expected) -> bool {
@@ -96,6 +103,9 @@ pub fn judge(inquest: &mut Inquest, calls: &[&Observed]) -> Result<(), Cancelled
             .examined
             .leave(WHAT, format!("they read {text:.60?}; give the text with --prompt"));
     }
+    if let Some((row, wanted)) = misjoined_pair(&rows, &prompts, &expected, inquest) {
+        return settle(inquest, row, wanted, false).map(drop);
+    }
     for prompt in &prompts {
         let wanted = match Wanted::of(prompt, &expected) {
             Ok(wanted) => wanted,
@@ -125,6 +135,45 @@ pub fn judge(inquest: &mut Inquest, calls: &[&Observed]) -> Result<(), Cancelled
         }
     }
     Ok(())
+}
+
+/// A row that holds the first text and another, and is not the pair that the tokenizer makes of them.
+fn misjoined_pair<'r, 'a>(
+    rows: &'r [Row<'a>],
+    prompts: &[&str],
+    expected: &Expected,
+    inquest: &mut Inquest,
+) -> Option<(&'r Row<'a>, Wanted)> {
+    let (query, passages) = prompts.split_first()?;
+    let tokenizer = expected.tokenizer().ok()?;
+    if TokenCall::read(rows.first()?.call, inquest.lab)?.is_decoder {
+        return None;
+    }
+    let core_of = |text: &str| Some(Wanted::of(text, expected).ok()?.core).filter(|core| !core.is_empty());
+    let of_query = core_of(query)?;
+    passages.iter().find_map(|passage| {
+        let of_passage = core_of(passage)?;
+        let encoding = tokenizer.encode_pair(query, passage).ok()?;
+        let pair = ids(encoding.get_ids().to_vec());
+        let types = Some(ids(encoding.get_type_ids().to_vec()));
+        let has_both = |row: &&Row| {
+            let has = |core: &[i64]| row.ids.windows(core.len()).any(|part| part == core);
+            row.ids.len() >= of_query.len() + of_passage.len() && has(&of_query) && has(&of_passage)
+        };
+        let row = rows.iter().find(|row| has_both(row) && row.ids.len() <= pair.len())?;
+        let is_right = rows.iter().any(|row| row.ids == pair);
+        (!is_right).then(|| {
+            (
+                row,
+                Wanted {
+                    core: pair.clone(),
+                    ids: pair,
+                    types,
+                    is_chat: false,
+                },
+            )
+        })
+    })
 }
 
 fn settle(inquest: &mut Inquest, row: &Row, wanted: Wanted, may_be_other_text: bool) -> Result<bool, Cancelled> {
@@ -188,5 +237,21 @@ fn settle(inquest: &mut Inquest, row: &Row, wanted: Wanted, may_be_other_text: b
         Certainty::Evident
     };
     let mistake = Mistake::evident(&INPUT_TOKENS, message, help, "the text's own ids").only(certainty);
-    inquest.settle(row.call, step.retold(mistake, row.row, wanted.ids))
+    let mut suspicion = step.retold(mistake, row.row, wanted.ids);
+    let changes = suspicion.changes.iter_mut().flatten();
+    if let Some((own, types)) = tokens.types.as_ref().zip(wanted.types) {
+        for (_, tensor) in changes.filter(|(port, _)| *port == own.port) {
+            *tensor = with_row(tensor, row.row, types.clone());
+        }
+    }
+    inquest.settle(row.call, suspicion)
+}
+
+/// The row is padded with zeros.
+fn with_row(matrix: &Tensor, row: usize, mut values: Vec<i64>) -> Tensor {
+    let width = matrix.shape()[1];
+    values.resize(width, 0);
+    let mut all = matrix.integers().unwrap_or_default();
+    all.splice(row * width..(row + 1) * width, values);
+    Tensor::from_i64(matrix.shape().to_vec(), all).cast(matrix.dtype())
 }
