@@ -7,6 +7,7 @@ use crate::{
         catalogue::{rule_named, rules},
         debugger::{Goal, Stride},
         diagnose::{DIAGNOSES, Diagnosis, Takes},
+        repair::{Cure, Question, figures},
     },
     finding::did_you_mean,
     format::files::{has_extension, typed_path},
@@ -78,7 +79,7 @@ const VERBS: &[Verb] = &[
     verb("switch", "[FORK]", "go to a fork, or to the next one", |app, name| app.tabs.run()?.start_task(Task::Switch(name.into()))),
     verb("compare", "[FORK]", "run this fork and another to their ends, and show both", |app, name| app.tabs.run()?.start_task(Task::Compare(name.into()))),
     verb("record", "FILE", "record this fork from its start to its end; add --no-tensors for digests and statistics only", |app, text| app.tabs.run()?.record(text)),
-    verb("repair", "TARGET", "make a model that works: TARGET is float16, or the float model that this one was quantised from; a number after it is the decibels to reach", repair),
+    verb("repair", "TARGET", "make a model that works: TARGET is float16, smallest, or the float model that this one was quantised from; after it may come decibels, kl=0.002, agreement=99%, size=200MiB and time=0.8", repair),
 ];
 
 #[rustfmt::skip]
@@ -266,16 +267,24 @@ fn repair(app: &mut App, text: &str) -> Acted {
     if has_extension(&app.opener().path, "gguf") {
         return Err("to put a GGUF's keys right, `:trace CHECKPOINT` and then `:write OUT.gguf`".into());
     }
-    let figure = text
-        .rsplit_once(' ')
-        .and_then(|(target, snr)| Some((target.trim(), snr.parse().ok().filter(|snr: &f64| snr.is_finite())?)));
-    let target = figure.map_or(text, |(target, _)| target);
-    let question = crate::engine::repair::Question {
-        path: app.opener().path,
-        reference: (!target.eq_ignore_ascii_case("float16")).then(|| typed_path(target.as_ref())),
-        request: app.tabs.run()?.request.clone(),
-        prompts: Vec::new(),
-        min_snr: figure.map(|(_, snr)| snr),
+    let mut question = Question::new(app.opener().path, Cure::Float16, app.tabs.run()?.request.clone());
+    let mut rest = text.trim();
+    while let Some((before, word)) = rest.rsplit_once(' ') {
+        let (target, limits) = (&mut question.target, &mut question.limits);
+        match word.split_once('=').unwrap_or(("", word)) {
+            ("kl", figure) => target.kl = Some(figures::nats(figure)?),
+            ("agreement", figure) => target.agreement = Some(figures::share(figure)?),
+            ("size", figure) => limits.bytes = Some(figures::bytes(figure)?),
+            ("time", figure) => limits.time = Some(figures::multiple(figure)?),
+            ("", figure) if let Ok(snr) = figures::decibels(figure) => target.snr = Some(snr),
+            _ => break,
+        }
+        rest = before.trim_end();
+    }
+    question.cure = match &*rest.to_lowercase() {
+        "float16" => Cure::Float16,
+        "smallest" => Cure::Smallest,
+        _ => Cure::Reference(typed_path(rest.as_ref())),
     };
     app.investigate(Job::Repair(question));
     Ok(())

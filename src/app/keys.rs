@@ -132,7 +132,7 @@ pub const KEYS: &[Key] = &[
     key(Census, "w", A::WatchNode, "", "watch the selected value, or the selected node's output, in the Run tab"),
     key(Census, "F", A::Fork, "", "replace the selected value inside the probed invocation, and go on as a fork"),
     key(Results, "Enter", A::Follow, "open", "see the selected row's details, or follow its link"),
-    key(Results, "Space", A::Toggle, "keep/release", "keep the selected layer in full precision, or release it"),
+    key(Results, "Space", A::Toggle, "move", "move the selected layer up a rung, or to the rung selected on the right; in float16, keep or release it"),
     key(Results, "W", A::WriteResult, "write", "save the repair or the bug report; elsewhere, the selected tensor"),
     key(Census, "O", A::Execute("optimised"), "optimised", "show the graph before and after ONNX Runtime's optimisers"),
     key(Census, "o", A::Out, "out", "leave the probed invocation, back to the run"),

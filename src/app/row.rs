@@ -30,6 +30,8 @@ pub enum Piece {
     Bar(f64),
     /// A stretch of a line as wide as the pane, between two fractions of it.
     Stretch(f64, f64),
+    /// Words at fractions of a line as wide as the pane. One that an earlier word leaves no room for has only its mark.
+    Marks(Vec<(f64, &'static str)>),
     /// One line of a bar chart as wide as the pane, with `below` of its `lines` beneath it.
     /// A negative point has no bar.
     Plot {

@@ -17,6 +17,9 @@ use crate::{
     finding::{Finding, printable},
 };
 
+/// Without a terminal, a line stands for the bar this often.
+const LINE_INTERVAL: Duration = Duration::from_secs(15);
+
 pub fn with_bar<T>(label: &'static str, work: impl FnOnce(&Progress) -> Result<T, Cancelled>) -> Result<T, Finding> {
     let progress = Progress::default();
     let (running, ended) = mpsc::channel::<()>();
@@ -29,10 +32,16 @@ pub fn with_bar<T>(label: &'static str, work: impl FnOnce(&Progress) -> Result<T
         let bar = ProgressBar::new(100)
             .with_style(style.progress_chars("=> "))
             .with_message(label);
+        let mut next_line = LINE_INTERVAL;
         while ended.recv_timeout(Duration::from_millis(100)) == Err(RecvTimeoutError::Timeout) {
             bar.set_position(watched.percent());
             let newest = watched.notes(1).pop().map(|note| note.to_string()).unwrap_or_default();
             bar.set_prefix(printable(&newest).into_owned());
+            if bar.is_hidden() && bar.elapsed() >= next_line {
+                let seconds = bar.elapsed().as_secs();
+                tell(&format!("{label}: {}% after {seconds} s  {}", watched.percent(), printable(&newest)));
+                next_line += LINE_INTERVAL;
+            }
         }
         bar.finish_and_clear();
     });

@@ -12,10 +12,12 @@ use super::{
     report::{Outcome, Usage, write_failure},
 };
 use crate::{
-    engine::repair::{self, Layer, Part, Point, Question, Repair, RunOutput, Score, Target},
+    engine::repair::{
+        self, Cure, Layer, Limits, Part, Point, Question, Repair, RunOutput, Rung, Score, Target, Version,
+    },
     finding::Printable,
     format::files::has_extension,
-    tensor::{byte_size, counted},
+    tensor::byte_size,
 };
 
 /// Text shows this many layers or reasons of a graph. JSON has them all.
@@ -27,13 +29,18 @@ struct Report<'a> {
     headline: String,
     /// By component.
     kept: BTreeMap<&'a str, Vec<&'a str>>,
-    /// By component.
+    /// By component and node.
+    precisions: BTreeMap<&'a str, BTreeMap<&'a str, Rung>>,
+    /// By component, for those that have such a list.
     nodes_to_exclude: BTreeMap<&'a str, Vec<String>>,
     reasons: Vec<Row<'a, Layer>>,
     sensitivity: Vec<Row<'a, Layer>>,
     curve: Vec<Row<'a, Point>>,
     /// Of the worst graph.
     snr: Option<f64>,
+    kl: Option<f64>,
+    agreement: Option<f64>,
+    models: Vec<Version>,
     bytes: u64,
     source_bytes: u64,
     samples: usize,
@@ -51,6 +58,29 @@ struct Row<'a, T> {
     item: &'a T,
 }
 
+fn question_of(arguments: &args::Repair) -> Result<Question, Usage> {
+    let cure = match (&arguments.reference, &arguments.to) {
+        (Some(reference), _) => Cure::Reference(reference.clone()),
+        (None, Some(form)) if form.eq_ignore_ascii_case("smallest") => Cure::Smallest,
+        (None, _) => Cure::Float16,
+    };
+    Ok(Question {
+        prompts: arguments.prompts.as_deref().map(read_lines).transpose()?.unwrap_or_default(),
+        target: Target {
+            snr: arguments.min_snr,
+            kl: arguments.max_kl,
+            agreement: arguments.min_agreement,
+            ..Target::default()
+        },
+        limits: Limits {
+            bytes: arguments.max_size,
+            time: arguments.max_time,
+        },
+        precisions: arguments.precisions.clone(),
+        ..Question::new(arguments.path.clone(), cure, arguments.inputs.request_with(&arguments.shapes))
+    })
+}
+
 pub fn repair(arguments: &args::Repair) -> CommandResult {
     if has_extension(&arguments.path, "gguf") {
         return repair_keys::repair(&arguments.path, arguments.reference.as_deref(), arguments.write.as_deref());
@@ -59,13 +89,7 @@ pub fn repair(arguments: &args::Repair) -> CommandResult {
     if settings.emulation.is_some() {
         return Err(Usage("repair emulates float16 by itself, so it does not take --emulate".into()));
     }
-    let question = Question {
-        path: arguments.path.clone(),
-        reference: arguments.reference.clone(),
-        request: arguments.inputs.request_with(&arguments.shapes),
-        prompts: arguments.prompts.as_deref().map(read_lines).transpose()?.unwrap_or_default(),
-        min_snr: arguments.min_snr,
-    };
+    let question = question_of(arguments)?;
     if let Some(target) = &arguments.write
         && let Err(error) = repair::check_writable(target, &question)
     {
@@ -106,9 +130,14 @@ fn python_string(text: &str) -> String {
 
 impl<'a> Report<'a> {
     fn of(repair: &'a Repair) -> Self {
+        let models = repair.versions();
+        let repaired = &models[models.len() - 1];
         let mut report = Self {
             headline: repair.headline(),
-            snr: repair.parts.iter().map(|part| part.score().snr).reduce(f64::min),
+            snr: repaired.snr,
+            kl: repaired.kl,
+            agreement: repaired.agreement,
+            models,
             samples: repair.samples.count(),
             held_out: repair.samples.held_out(),
             run: &repair.run,
@@ -120,7 +149,13 @@ impl<'a> Report<'a> {
             let row = |item| Row { component, item };
             let ranked = part.layers.iter().filter(|layer| layer.damage.is_some());
             report.kept.insert(component, part.kept().map(|layer| &*layer.name).collect());
-            report.nodes_to_exclude.insert(component, part.nodes_to_exclude());
+            report
+                .nodes_to_exclude
+                .extend(part.nodes_to_exclude().map(|names| (component, names)));
+            for (layer, &rung) in part.layers.iter().zip(&part.plan) {
+                let rungs = layer.labels.iter().map(|label| (&**label, rung));
+                report.precisions.entry(component).or_default().extend(rungs);
+            }
             report.reasons.extend(part.kept().map(row));
             report.sensitivity.extend(ranked.map(row));
             report.curve.extend(part.curve.iter().map(|item| Row { component, item }));
@@ -147,23 +182,32 @@ fn reason_lines(part: &Part) -> Vec<String> {
     shortened(by_reason.into_iter().map(line).collect())
 }
 
-fn ranking_lines(part: &Part, target: Target) -> Vec<String> {
-    let layer_line = |layer: &Layer| {
-        let mark = if part.is_kept(layer) { '*' } else { ' ' };
+fn ranking_lines(repair: &Repair, part: &Part) -> Vec<String> {
+    let width = part.plan.iter().take(SHOWN).map(|rung| rung.name().len()).max().unwrap_or(0);
+    let layer_line = |(layer, rung): (&Layer, &Rung)| {
         let damage = layer.damage.as_ref().map(Score::damage_text).unwrap_or_default();
-        format!("  {mark} {damage:>11}  {} `{}`: {}", layer.op, layer.name, layer.why)
+        format!("  {damage:>11}  {rung:width$}  {} `{}`: {}", layer.op, layer.name, layer.why)
     };
     let point_line = |point: &Point| {
-        let restored = counted(point.kept, "layer");
-        format!("  {restored:>11} restored  {:>10}  {}", byte_size(point.bytes), point.score.text(target))
+        let line = format!("  {:>11}  {}", byte_size(point.bytes), point.score.text(part.target));
+        point.precision.map_or(line.clone(), |rung| format!("{line}; all {rung}"))
     };
-    let names: Vec<_> = part.nodes_to_exclude().iter().map(|name| python_string(name)).collect();
+    let experiment = if repair.question.reference().is_some() {
+        "quantised"
+    } else {
+        "on its lowest rung"
+    };
 
-    let mut lines = vec!["  the outputs with one layer quantised, the worst first; * is restored:".into()];
-    lines.extend(shortened(part.layers.iter().map(layer_line).collect()));
+    let mut lines = vec![format!(
+        "  the outputs with one layer {experiment}, the worst first, and what it becomes:"
+    )];
+    lines.extend(shortened(part.layers.iter().zip(&part.plan).map(layer_line).collect()));
     lines.push("  error against size:".into());
     lines.extend(part.curve.iter().map(point_line));
-    lines.push(format!("  nodes_to_exclude=[{}]", names.join(", ")));
+    if let Some(names) = part.nodes_to_exclude().filter(|names| !names.is_empty()) {
+        let names: Vec<_> = names.iter().map(|name| python_string(name)).collect();
+        lines.push(format!("  nodes_to_exclude=[{}]", names.join(", ")));
+    }
     lines
 }
 
@@ -179,10 +223,13 @@ impl Printable for Report<'_> {
     fn lines(&self) -> Vec<String> {
         let Some(repair) = self.repair else { return Vec::new() };
         let mut lines = vec![self.headline.clone()];
+        if repair.has_ladder() {
+            lines.extend(repair.comparison_lines());
+        }
         for part in &repair.parts {
-            lines.push(format!("{}: {}", part.component, part.summary(repair.target)));
-            if repair.is_quantised() {
-                lines.extend(ranking_lines(part, repair.target));
+            lines.push(format!("{}: {}", part.component, part.summary()));
+            if repair.has_ladder() {
+                lines.extend(ranking_lines(repair, part));
             } else {
                 lines.extend(reason_lines(part));
             }

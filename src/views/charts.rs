@@ -66,9 +66,39 @@ pub fn stretch_line(from: f64, to: f64, width: usize) -> String {
     (0..width).map(symbol).collect()
 }
 
+/// Each word follows its mark, or else comes before it.
+pub fn marks_line(marks: &[(f64, &str)], width: usize) -> String {
+    let mut line = vec![' '; width];
+    let column_of = |share: f64| ((share * width as f64) as usize).min(width.saturating_sub(1));
+    for &(share, word) in marks {
+        let column = column_of(share);
+        if line.get(column) != Some(&' ') {
+            continue;
+        }
+        line[column] = '^';
+        let after = column + 1..column + 1 + word.len();
+        let before = column.saturating_sub(word.len())..column;
+        let is_free = |place: &std::ops::Range<usize>| {
+            let with_gaps = place.start.saturating_sub(1)..(place.end + 1).min(width);
+            place.len() == word.len()
+                && place.end <= width
+                && with_gaps.into_iter().all(|at| at == column || line[at] == ' ')
+        };
+        if let Some(place) = [after, before].into_iter().find(is_free) {
+            line.splice(place, word.chars());
+        }
+    }
+    line.into_iter().collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_word_without_room_after_its_mark_comes_before_it() {
+        assert_eq!(marks_line(&[(0.5, "here"), (0.4, "left"), (1.0, "far")], 20), "    left^ ^here far^");
+    }
 
     #[test]
     fn a_narrow_plot_skips_no_point() {

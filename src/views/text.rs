@@ -129,6 +129,7 @@ fn spans(pieces: &[Piece], spare: usize) -> Vec<Span> {
         }
         Piece::Spark(points) => (charts::sparkline(points, spare.clamp(6, SPARK_WIDTH)), Tone::Accent),
         Piece::Stretch(from, to) => (charts::stretch_line(*from, *to, spare), Tone::Warning),
+        Piece::Marks(marks) => (charts::marks_line(marks, spare), Tone::Plain),
         Piece::Plot { points, below, lines } => (charts::plot_line(points, spare, *below, *lines), Tone::Accent),
         Piece::Bar(fraction) => (charts::bar(*fraction), Tone::Accent),
     };

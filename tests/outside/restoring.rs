@@ -138,18 +138,20 @@ fn an_int4_language_model_is_judged_by_kl_over_many_prompts() {
 }
 
 #[test]
-fn in_the_interface_a_layer_is_released_and_shows_its_histogram() {
+fn in_the_interface_a_layer_moves_to_its_next_rung_and_shows_its_histogram() {
     let scratch = Scratch::empty();
     let (quantised, reference) = (model(&scratch, "quantised", 0, true), model(&scratch, "reference", 0, false));
     let mut terminal = Terminal::open_with(&[&quantised, "--input", &input()], (80, 24), &[]);
     terminal
         .see("Overview")
         .press(&format!("1X{reference} 30\r"))
-        .see("restoring 1 layer")
-        .see("error %");
+        .see("reaches 30 dB")
+        .see("error by size")
+        .see("*float32");
     terminal
         .press(" ")
         .see("is not reached")
+        .see("*unchanged")
         .press("\r")
         .see("histogram of its weights");
 }

@@ -1,4 +1,4 @@
-//! A repair: the layers that are kept in full precision, why, and error against size.
+//! A repair: what each layer becomes, why, and error against size.
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -11,7 +11,7 @@ use crate::{
     },
     engine::{
         background::jobs::Job,
-        repair::{Layer, Part, Point, Repair, Spread, decibels},
+        repair::{Layer, Part, Point, Rating, Repair, Rung, Spread},
     },
     tensor::{brief, byte_size, counted},
 };
@@ -40,21 +40,58 @@ impl RepairResults {
         (&self.repair.parts[part], &self.repair.parts[part].layers[layer])
     }
 
-    /// Each column has the error of the largest choice that is no larger than its size.
-    fn curve(&self, part: &Part) -> Vec<Row> {
-        let [first, .., last] = &part.curve[..] else {
-            return Vec::new();
-        };
-        let figure = |point: &Point| self.repair.target.figure(&point.score);
-        let column = |column: usize| {
-            let bytes = first.bytes + (last.bytes - first.bytes) * (column as u64 * 11 / 10) / CURVE_COLUMNS as u64;
-            let point = part.curve.iter().rfind(|point| point.bytes <= bytes).unwrap_or(first);
-            100.0 * 10f64.powf(-figure(point) / 20.0)
-        };
-        let end = |point: &Point| format!("{}, {}", byte_size(point.bytes), decibels(figure(point)));
-        let axis = Row::of(format!("  error %  {}", end(first)), Tone::Dim).right(end(last), Tone::Dim);
-        vec![Row::plot((0..CURVE_COLUMNS).map(column), PLOT_LINES), axis]
+    fn rung(&self, item: usize) -> Option<Rung> {
+        let (part, layer) = self.rows[item];
+        self.repair.parts[part].plan.get(layer).copied()
     }
+}
+
+/// As wide as the pane, so that the marks of another row lie under their bars.
+fn bars(points: Arc<[f64]>, lines: u16) -> Vec<Row> {
+    let line = |below| Row::empty().right_piece(Piece::Plot { points: points.clone(), below, lines });
+    (0..lines).rev().map(line).collect()
+}
+
+/// Each column has the least error that was measured at its size or below, in decibels over the least of all.
+fn curve(part: &Part) -> Vec<Row> {
+    let [first, .., last] = &part.curve[..] else {
+        return Vec::new();
+    };
+    let damage = |point: &Point| part.target.damage(&point.score);
+    let least = part
+        .curve
+        .iter()
+        .map(damage)
+        .filter(|&damage| damage > 0.0)
+        .fold(f64::INFINITY, f64::min);
+    // The last tenth shows the largest model, which would else have no width.
+    let span = (last.bytes - first.bytes).max(1) as f64 * 1.1;
+    let column = |column: usize| {
+        let bytes = first.bytes + (span * column as f64 / CURVE_COLUMNS as f64) as u64;
+        let fitting = part.curve.iter().filter(|point| point.bytes <= bytes).map(damage);
+        (3.0 + 10.0 * (fitting.fold(f64::INFINITY, f64::min) / least).log10()).clamp(0.0, 100.0)
+    };
+    let figure = |point: &Point| part.target.damage_text(damage(point), &point.score);
+    let end = |point: &Point| format!("{}, {}", byte_size(point.bytes), figure(point));
+    let mut rows = bars((0..CURVE_COLUMNS).map(column).collect(), PLOT_LINES);
+    if !part.plan.is_empty() {
+        let place = |point: &Point| point.bytes.saturating_sub(first.bytes) as f64 / span;
+        let rungs = part
+            .curve
+            .iter()
+            .filter_map(|point| Some((place(point), point.precision?.name())));
+        let marks = [(place(&part.fitted), "chosen")].into_iter().chain(rungs);
+        rows.push(Row::empty().right_piece(Piece::Marks(marks.collect())));
+    }
+    rows.push(Row::of(format!("error by size: {}", end(first)), Tone::Dim).right(end(last), Tone::Dim));
+    rows
+}
+
+fn rating_row(part: &Part, rating: &Rating, is_chosen: bool) -> Row {
+    let tone = if is_chosen { Tone::Accent } else { Tone::Plain };
+    let damage = part.target.damage_text(rating.damage, &part.fitted.score);
+    Row::of(format!("{}{}", if is_chosen { '*' } else { ' ' }, rating.rung), tone)
+        .right(format!("{} {damage:>10}", byte_size(rating.bytes)), Tone::Dim)
 }
 
 /// The bars are logarithms, so that a lone outlier shows.
@@ -65,10 +102,7 @@ fn histogram(spread: &Spread) -> Vec<Row> {
     let (from, to) = spread.range;
     let share = |value: f32| f64::from((value - lowest) / (highest - lowest));
     let mut rows = vec![Row::empty().right_piece(Piece::Stretch(share(from), share(to)))];
-    let lines = HISTOGRAM_LINES;
-    for below in (0..lines).rev() {
-        rows.push(Row::empty().right_piece(Piece::Plot { points: points.clone(), below, lines }));
-    }
+    rows.extend(bars(points, HISTOGRAM_LINES));
     rows.push(Row::of(brief(lowest.into()), Tone::Dim).right(brief(highest.into()), Tone::Dim));
     let caption = format!("The histogram of {}, in logarithms, under the quantiser's range.", spread.subject);
     rows.push(Row::note(caption));
@@ -77,8 +111,8 @@ fn histogram(spread: &Spread) -> Vec<Row> {
 
 impl Results for RepairResults {
     fn titles(&self) -> [&'static str; 2] {
-        if self.repair.is_quantised() {
-            ["Worst first; * is restored", "Why"]
+        if self.repair.has_ladder() {
+            ["Layers, the worst first", "Rungs: size, and error alone"]
         } else {
             ["Nodes; * stays float32", "Why"]
         }
@@ -90,14 +124,17 @@ impl Results for RepairResults {
         for finding in repair.findings() {
             rows.push(Row::prose(&finding.message, severity(&finding).tone));
         }
+        if repair.has_ladder() {
+            rows.extend(repair.comparison_lines().into_iter().skip(1).map(Row::plain));
+        }
+        if let Some(&(part, _)) = self.rows.get(shell.selected(Pane::Items)) {
+            rows.extend(curve(&repair.parts[part]));
+        }
         for part in &repair.parts {
-            rows.push(Row::prose(format!("{}: {}", part.component, part.summary(repair.target)), Tone::Plain));
+            rows.push(Row::prose(format!("{}: {}", part.component, part.summary()), Tone::Plain));
         }
         for output in &repair.run {
             rows.push(Row::prose(format!("in a whole run, {output}"), Tone::Plain));
-        }
-        if let Some(&(part, _)) = self.rows.get(shell.selected(Pane::Items)) {
-            rows.extend(self.curve(&repair.parts[part]));
         }
         rows
     }
@@ -105,20 +142,26 @@ impl Results for RepairResults {
     fn items(&self) -> Rows<'_> {
         Rows::new(self.rows.len(), |item| {
             let (part, layer) = self.layer(item);
-            let damage = layer.damage.as_ref().map(|damage| damage.damage_text());
             let row = Row::of(if part.is_kept(layer) { "* " } else { "  " }, Tone::Accent);
             row.name(&layer.name, Tone::Plain)
-                .right(damage.unwrap_or(layer.op.clone()), Tone::Dim)
+                .right(self.rung(item).map_or(layer.op.as_str(), |rung| rung.name()), Tone::Dim)
         })
     }
 
     fn details(&self, item: usize) -> Vec<Row> {
         let (part, layer) = self.layer(item);
-        let mut rows = vec![Row::prose(&layer.why, Tone::Plain).to(node_link(&part.component, &layer.name))];
+        let rating = |rating: &Rating| rating_row(part, rating, Some(rating.rung) == self.rung(item));
+        let mut rows: Vec<_> = layer.ratings.iter().map(rating).collect();
+        rows.push(Row::prose(&layer.why, Tone::Plain).to(node_link(&part.component, &layer.name)));
         if let Some(damage) = &layer.damage {
-            rows.push(Row::note(format!("Quantised alone: {}", damage.text(self.repair.target))));
+            let how = if self.repair.question.reference().is_some() {
+                "quantised"
+            } else {
+                "on its lowest rung"
+            };
+            rows.push(Row::note(format!("With it alone {how}: {}", damage.text(part.target))));
         }
-        let nodes = counted(layer.nodes.len(), "node");
+        let nodes = counted(layer.nodes.len().max(layer.labels.len()), "node");
         rows.push(Row::note(format!("{} `{}` of {}, {nodes}", layer.op, layer.name, part.component)));
         rows
     }
@@ -130,7 +173,14 @@ impl Results for RepairResults {
             Action::WriteResult => shell.offer("write repaired.onnx"),
             Action::Toggle => {
                 let &(part, layer) = self.rows.get(item)?;
-                shell.start(Job::Toggle { repair: self.repair.clone(), part, layer });
+                let ratings = &self.repair.parts[part].layers[layer].ratings;
+                let selected = if shell.focus == Pane::Item {
+                    ratings.get(shell.selected(Pane::Item))
+                } else {
+                    None
+                };
+                let rung = selected.map(|rating| rating.rung);
+                shell.start(Job::Shift { repair: self.repair.clone(), part, layer, rung });
             }
             Action::Follow if shell.focus == Pane::Items && item < self.rows.len() => {
                 let (_, layer) = self.layer(item);

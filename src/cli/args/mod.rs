@@ -15,6 +15,8 @@ pub use options::{
     VariantOption,
 };
 
+use crate::engine::repair::{Rung, figures};
+
 /// A debugger for ONNX and GGUF models: step a denoising loop, and trace each weight to its checkpoint.
 #[derive(Parser)]
 #[command(name = "lineage-tui", version, arg_required_else_help = true)]
@@ -156,15 +158,30 @@ impl Interface {
 pub struct Repair {
     /// Anything that runs, or a record
     pub path: PathBuf,
-    /// Convert it, keeping in float32 only what must be
-    #[arg(long, value_name = "DTYPE", value_parser = ["float16"], ignore_case = true)]
+    /// Make a float model float16, or as small as the target allows
+    #[arg(long, value_name = "FORM", value_parser = ["float16", "smallest"], ignore_case = true)]
     pub to: Option<String>,
     /// The float model that it was quantised from; for a GGUF, the checkpoint whose keys it gets
     #[arg(long, value_name = "MODEL")]
     pub reference: Option<PathBuf>,
-    /// The signal to noise that each output must reach; else 40 dB for --to, and 30 dB in each channel for --reference
-    #[arg(long, value_name = "DB", value_parser = options::decibels)]
+    /// The signal to noise of each output. With no target: 40 dB for float16, and else 30 dB in each channel
+    #[arg(long, value_name = "DB", value_parser = figures::decibels, help_heading = "Target")]
     pub min_snr: Option<f64>,
+    /// The mean KL divergence of the logits
+    #[arg(long, value_name = "NATS", value_parser = figures::nats, help_heading = "Target")]
+    pub max_kl: Option<f64>,
+    /// The share of the answers or tokens whose likeliest stays the same, as 0.99 or 99%
+    #[arg(long, value_name = "SHARE", value_parser = figures::share, help_heading = "Target")]
+    pub min_agreement: Option<f64>,
+    /// The size of all its graphs, such as 200MiB; alone, it asks for the best model that fits
+    #[arg(long, value_name = "SIZE", value_parser = figures::bytes, help_heading = "Target")]
+    pub max_size: Option<u64>,
+    /// Its time on this machine, as a share of the float model's, such as 0.8
+    #[arg(long, value_name = "SHARE", value_parser = figures::multiple, help_heading = "Target")]
+    pub max_time: Option<f64>,
+    /// The only forms that a layer may be given besides its own, such as int8-block,float16
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', help_heading = "Target")]
+    pub precisions: Vec<Rung>,
     /// Save the repaired model, or for several graphs the repaired folder
     #[arg(long, value_name = "OUT")]
     pub write: Option<PathBuf>,

@@ -243,15 +243,6 @@ impl ToleranceOptions {
     }
 }
 
-pub fn decibels(text: &str) -> Result<f64, &'static str> {
-    text.trim_end_matches("dB")
-        .trim()
-        .parse()
-        .ok()
-        .filter(|x: &f64| x.is_finite())
-        .ok_or("write a number of decibels, such as 30")
-}
-
 fn tolerance(text: &str) -> Result<f64, &'static str> {
     text.parse()
         .ok()

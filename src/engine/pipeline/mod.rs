@@ -12,6 +12,7 @@ mod media;
 mod native;
 mod open;
 mod package;
+mod passes;
 mod planning;
 mod recorded;
 mod replay;
@@ -45,6 +46,7 @@ pub use media::{
 };
 use open::{Metadata, Opening};
 pub use open::{OpenError, PathError, Recognised, Target, check_runnable, open, open_runnable, unreadable};
+pub use passes::{PassError, Passes};
 pub use recorded::source_of;
 pub use request::Request;
 pub use samples::{Sample, Samples, SamplesError, is_hidden};

@@ -7,8 +7,9 @@ use serde::Serialize;
 use tempfile::TempDir;
 
 use super::{
-    Kept, Remedy, RepairError,
+    RepairError,
     error::in_temp_dir,
+    forms::Rung,
     score::{Score, Scorer, judged_outputs},
 };
 use crate::{
@@ -41,6 +42,8 @@ pub struct Bench {
 pub struct Point {
     pub kept: usize,
     pub bytes: u64,
+    /// The rung of all the layers that have it, if that is the choice.
+    pub precision: Option<Rung>,
     #[serde(flatten)]
     pub score: Score,
 }
@@ -92,12 +95,17 @@ impl Bench {
         }
     }
 
-    /// Builds the model that keeps these nodes, and runs the calls on it.
-    pub fn measure(&self, remedy: &dyn Remedy, kept: &Kept, calls: &[Call]) -> Result<Point, RepairError> {
-        let mut proto = remedy.build(kept)?;
+    /// Runs the calls on a model whose external data lie beside `source`. `kept` is only noted.
+    pub fn measure(
+        &self,
+        source: &Model,
+        mut proto: ModelProto,
+        kept: usize,
+        calls: &[Call],
+    ) -> Result<Point, RepairError> {
         let bytes = bytes_with_data(&mut proto);
-        let score = Trial::load(remedy.source(), proto, &self.repaired)?.score(calls)?;
-        Ok(Point { kept: kept.len(), bytes, score })
+        let score = Trial::load(source, proto, &self.repaired)?.score(calls)?;
+        Ok(Point { kept, bytes, precision: None, score })
     }
 }
 
@@ -114,18 +122,22 @@ impl Trial {
         })
     }
 
-    pub fn score(&mut self, calls: &[Call]) -> Result<Score, RepairError> {
-        let mut scorer = Scorer::default();
-        for call in calls {
-            scorer.absorb(self.run(call, &[])?);
-        }
-        Ok(scorer.score())
+    pub fn session(&mut self) -> &mut Session {
+        &mut self.session
     }
 
-    /// `more` are inputs that the call does not have.
-    pub fn run(&mut self, call: &Call, more: &[(String, Tensor)]) -> Result<Scorer, RepairError> {
-        let outputs = run_call(&mut self.session, call, more, &self.progress)?;
-        Ok(Scorer::of_call(call, &outputs))
+    pub fn score(&mut self, calls: &[Call]) -> Result<Score, RepairError> {
+        self.score_with(calls, &[])
+    }
+
+    /// `more` are inputs that the calls do not have.
+    pub fn score_with(&mut self, calls: &[Call], more: &[(String, Tensor)]) -> Result<Score, RepairError> {
+        let mut scorer = Scorer::default();
+        for call in calls {
+            let outputs = run_call(&mut self.session, call, more, &self.progress)?;
+            scorer.absorb(Scorer::of_call(call, &outputs));
+        }
+        Ok(scorer.score())
     }
 }
 

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{Repair, RepairError, bench::Bench, error::Nonfinite};
-use crate::engine::pipeline::Sample;
+use super::{Repair, RepairError, bench::Bench, error::Nonfinite, timing::Workload};
 use crate::{
     engine::{
         debugger::{Debugger, Goal, Stop, Stride, Unseen},
-        pipeline::Pipeline,
+        pipeline::{Passes, Pipeline, Sample},
         probe::{Call, Values},
     },
     graph::{operators::ValueId, workflow::ComponentId},
@@ -17,8 +16,18 @@ use crate::{
 /// About how many invocations of a graph are kept to search with. Each sample gives at least two, if it has them.
 const CALLS_WANTED: usize = 8;
 
-/// Some invocations of each graph, with the outputs that it gives in full precision.
-pub type Calls = BTreeMap<ComponentId, Vec<Call>>;
+/// So many texts are also read in one pass, each up to so many new tokens.
+const MOST_PASSES: usize = 16;
+const LONGEST_PASS: usize = 64;
+
+/// Some invocations of one graph, with the outputs that it gives in full precision.
+#[derive(Default)]
+pub struct Invocations {
+    pub calls: Vec<Call>,
+    pub workload: Workload,
+}
+
+pub type Calls = BTreeMap<ComponentId, Invocations>;
 
 /// The first invocation of a graph, and some of the others by lot. A stride would miss whatever has its period.
 #[derive(Default)]
@@ -37,6 +46,28 @@ impl Reservoir {
         }
         self.seen += 1;
     }
+
+    /// A decoder's first call reads the prompt, and all the others are alike.
+    fn workload(&self) -> Workload {
+        Workload(self.calls.iter().cloned().zip([1, self.seen - 1]).collect())
+    }
+}
+
+/// The decoder's call that reads, at once, the text that the debugger has just made. It costs little more than one
+/// token, and gives the logits of all. `None` for a model of another kind.
+fn pass_over_text(debugger: &mut Debugger, sample: &Sample) -> Option<(ComponentId, Call)> {
+    let pipeline = debugger.pipeline.clone();
+    let generator = pipeline.as_token_generator()?;
+    let tokens = generator.generated(&debugger.now.run).tokens;
+    let last = tokens.len().min(LONGEST_PASS).checked_sub(1)?;
+    let done = Passes::new(generator, &mut debugger.invoker, &sample.request, &tokens)
+        .ok()?
+        .fresh(last)
+        .ok()?;
+    let program = pipeline.program();
+    let mut call = Call::of(program, &done).ok()?;
+    drop_cache(&mut call, &*pipeline);
+    Some((program.plan.invoke_at(done.op)?.component?, call))
 }
 
 impl Repair {
@@ -65,11 +96,21 @@ impl Repair {
             })?;
             bench.progress.advance(1)?;
 
-            for (component, reservoir) in reservoirs {
-                if sample.is_held_out {
-                    held_out.entry(component).or_insert(reservoir.calls);
+            let wants_pass = self.has_ladder() && !sample.is_held_out && number < MOST_PASSES;
+            let mut pass = wants_pass.then(|| pass_over_text(&mut debugger, sample)).flatten();
+            for (component, mut reservoir) in reservoirs {
+                let fresh = || Invocations { calls: Vec::new(), workload: reservoir.workload() };
+                let invocations = if sample.is_held_out {
+                    &mut held_out
                 } else {
-                    fitting.entry(component).or_default().extend(reservoir.calls);
+                    &mut fitting
+                };
+                let invocations = invocations.entry(component).or_insert_with(fresh);
+                if let Some((_, call)) = pass.take_if(|(decoder, _)| *decoder == component) {
+                    reservoir.calls[0] = call;
+                }
+                if !sample.is_held_out || invocations.calls.is_empty() {
+                    invocations.calls.extend(reservoir.calls);
                 }
             }
             // Every sample is likely to give the same warnings.

@@ -33,6 +33,8 @@ pub enum QuestionError {
     NotRunnable(PathBuf),
     #[error("--prompts is for text models")]
     StrayPrompts,
+    #[error("--max-time and --precisions are for --to smallest and --reference")]
+    NotForFloat16,
     #[error(transparent)]
     Repair(#[from] RepairError),
 }
@@ -71,10 +73,14 @@ pub enum RepairError {
     NonfiniteOutput(Nonfinite),
     #[error("{call} gives no output, so no error can be measured")]
     NoOutput { call: String },
-    #[error("the run invokes no ONNX graph, so there is nothing to convert")]
+    #[error("the run invokes no ONNX graph that could be changed")]
     NoGraphInvoked,
-    #[error("the run invokes no quantised graph")]
-    NoQuantisedGraphInvoked,
+    #[error("{} is quantised already", path.display())]
+    AlreadyQuantised { path: PathBuf },
+    #[error("{} has no weight of floats that is large enough to be made smaller", path.display())]
+    NoWeights { path: PathBuf },
+    #[error("--max-kl and --min-agreement are about logits, and the model gives {outputs}")]
+    NoLogits { outputs: String },
     #[error("the changed copy of {call} fails: {}", error.reason())]
     CopyFails { call: String, error: OrtError },
     #[error("{} was not written, since the target is not reached", path.display())]
@@ -185,9 +191,13 @@ impl From<RepairError> for Finding {
             E::MadeUpInputs { .. } => Self::error(&REPAIR_MADE_UP, message)
                 .help("give real ones with --input, or repair a record of your program".to_owned()),
             E::NonfiniteInput(port) | E::NonfiniteOutput(port) => Self::error(&REPAIR_INPUTS, message).about(port.name),
-            E::BlankSamples | E::NoOutput { .. } | E::NoGraphInvoked | E::NoQuantisedGraphInvoked => {
-                Self::error(&REPAIR_INPUTS, message)
-            }
+            E::BlankSamples | E::NoOutput { .. } | E::NoGraphInvoked => Self::error(&REPAIR_INPUTS, message),
+            E::AlreadyQuantised { .. } => Self::error(&REPAIR_REFERENCE, message)
+                .help("start from the float model, or name that with --reference in place of --to".to_owned()),
+            E::NoWeights { .. } => Self::error(&REPAIR_TARGET, message),
+            E::NoLogits { .. } => Self::error(&REPAIR_TARGET, message).help(
+                "use --min-snr; logits have that word in their name, or are a lone output of two axes".to_owned(),
+            ),
             E::CopyFails { .. } => Self::error(&RUN_KERNEL, message),
             E::TargetNotReached { .. } => Self::error(&REPAIR_TARGET, message),
             E::GraphOutsideFolder { path, .. } => {

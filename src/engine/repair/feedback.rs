@@ -24,7 +24,7 @@ struct Output {
 }
 
 impl Feedback {
-    /// Runs the call on the repaired graphs' own earlier outputs. Gives its worst output, if it takes any of them.
+    /// Runs the call on the repaired graphs' own earlier outputs. Gives its worst output and its logits, if it takes any.
     ///
     /// `alone` is what the repaired graph gives for the call as it was recorded.
     pub fn follow(
@@ -34,7 +34,7 @@ impl Feedback {
         alone: Vec<Tensor>,
         session: &mut Session,
         progress: &Progress,
-    ) -> Result<Option<RunOutput>, RepairError> {
+    ) -> Result<Vec<RunOutput>, RepairError> {
         let mut fed = call.clone();
         let mut is_fed = false;
         for input in fed.inputs.values_mut().filter(|input| input.dtype().is_float()) {
@@ -61,6 +61,13 @@ impl Feedback {
             }
         }
         self.0.insert(component, outputs);
-        Ok(figures.into_iter().min_by(|a, b| a.figure().total_cmp(&b.figure())))
+        figures.sort_by(|a, b| a.figure().total_cmp(&b.figure()));
+        let is_told = |(place, output): &(usize, RunOutput)| *place == 0 || output.choices.is_some();
+        Ok(figures
+            .into_iter()
+            .enumerate()
+            .filter(is_told)
+            .map(|(_, output)| output)
+            .collect())
     }
 }

@@ -1,19 +1,25 @@
 //! Writing the float16 or quantised model that works.
 //!
-//! Both repairs come down to a set of nodes that are kept in full precision. A `Remedy` builds the model for any such
-//! set, and the `Bench` measures it on a few real invocations. The choice is then verified on all of them.
+//! Each repair comes down to a choice for each layer. A `Remedy` builds the model for any such choice, and the `Bench`
+//! measures it on a few real invocations. The choice is then verified on all of them.
 
+mod aims;
 mod bench;
 mod calls;
+mod comparison;
 mod error;
 mod feedback;
+pub mod figures;
 mod fitting;
 mod float16;
+mod forms;
+mod ladder;
 mod part;
 mod quantised;
 mod question;
 pub mod rules;
 mod score;
+mod timing;
 mod verdict;
 mod verify;
 mod whole_run;
@@ -25,20 +31,21 @@ use std::{
 };
 
 pub use bench::Point;
+pub use comparison::Version;
 pub use error::{QuestionError, RepairError};
 pub use float16::KEEP_FROM;
-pub use part::{Layer, Part, Spread};
-pub use question::Question;
-pub use score::{Score, Target, decibels};
+pub use forms::Rung;
+pub use part::{Layer, Part, Rating, Spread};
+pub use question::{Cure, Limits, Question};
+pub use score::{Score, Target};
 pub use whole_run::RunOutput;
 pub use write::check_writable;
 
-use self::bench::Bench;
-use super::pipeline::Samples;
+use self::{bench::Bench, comparison::Baseline};
 use super::{
     context::Context,
     debugger::Debugger,
-    pipeline::{Pipeline, Request},
+    pipeline::{Pipeline, Request, Samples},
 };
 use crate::{
     finding::{Finding, Unchecked},
@@ -62,12 +69,17 @@ pub struct Repair {
     reference: Arc<dyn Pipeline>,
     /// The float32 copies of the reference's graphs that are in half precision.
     widened: Substitutes,
+    /// The quantised model that the user gave.
+    baseline: Option<Baseline>,
     warnings: Vec<Finding>,
     unchecked: Vec<Unchecked>,
 }
 
-/// The nodes that stay in full precision.
+/// The nodes that stay in float32, or that name the layers which were changed for the better.
 type Kept = BTreeSet<NodeId>;
+
+/// The rung of each layer, in their order.
+type Plan = Vec<Rung>;
 
 type Substitutes = BTreeMap<ComponentId, Arc<Model>>;
 
@@ -76,21 +88,23 @@ trait Remedy: Send + Sync {
     /// The model beside which the external data of a built one lie.
     fn source(&self) -> &Model;
 
-    fn build(&self, kept: &Kept) -> Result<ModelProto, RepairError>;
+    /// For what the part has chosen.
+    fn build(&self, part: &Part) -> Result<ModelProto, RepairError>;
 
-    /// Makes the part keep what it needs to reach the aim on its calls, if anything does, and measures that.
+    /// Makes the part choose what it needs to reach the aim on its calls, if anything does, and measures that.
     fn choose(&self, part: &mut Part, aim: Target, bench: &Bench) -> Result<(), RepairError>;
 
-    /// The names of the nodes that stay in full precision whatever is chosen.
-    fn fixed_nodes(&self) -> Vec<String> {
-        Vec::new()
-    }
+    /// Puts one layer on that rung, or else on its next, and measures that.
+    fn shift(&self, part: &mut Part, layer: usize, rung: Option<Rung>, bench: &Bench) -> Result<(), RepairError>;
+
+    /// The names that another converter or quantiser must leave alone. `None` if no such list gives this model.
+    fn exclusions(&self, part: &Part) -> Option<Vec<String>>;
 
     /// Whether the choice leaves all of the graph in full precision.
-    fn keeps_everything(&self, kept: &Kept) -> bool;
+    fn keeps_everything(&self, part: &Part) -> bool;
 
     /// Whether the choice keeps everything, although there was something to gain.
-    fn is_futile(&self, _kept: &Kept) -> bool {
+    fn is_futile(&self, _part: &Part) -> bool {
         false
     }
 }
@@ -120,7 +134,7 @@ impl Repair {
         context: &Context,
     ) -> Result<Self, RepairError> {
         let mut repair = Self {
-            target: Target::of(question.min_snr, question.reference.is_some()),
+            target: question.target_or_usual(),
             samples: Samples::of(request, &question.prompts, &*exact)?,
             question,
             parts: Vec::new(),
@@ -128,25 +142,31 @@ impl Repair {
             reference: exact,
             widened: BTreeMap::new(),
             pipeline,
+            baseline: None,
             warnings: Vec::new(),
             unchecked: Vec::new(),
         };
         let bench = repair.bench(context);
-        if repair.is_quantised() {
-            quantised::prepare(&mut repair, &bench)?;
+        if repair.has_ladder() {
+            ladder::prepare(&mut repair, &bench)?;
         } else {
             float16::prepare(&mut repair, &bench)?;
         }
+        repair.set_aims(&bench)?;
         repair.fit(&bench)?;
+        if repair.question.reference().is_some() {
+            repair.baseline = Some(Baseline::of(&repair, &bench)?);
+        }
         Ok(repair)
     }
 
-    pub fn is_quantised(&self) -> bool {
-        self.question.reference.is_some()
+    /// Whether its layers have rungs. In float16, a node is either kept or not.
+    pub fn has_ladder(&self) -> bool {
+        self.question.cure != Cure::Float16
     }
 
     fn bench(&self, context: &Context) -> Bench {
-        let emulates_float16 = !self.is_quantised();
+        let emulates_float16 = !self.has_ladder();
         Bench::new(emulates_float16, context)
     }
 
@@ -164,16 +184,18 @@ impl Repair {
             .push(Unchecked::new(format!("`{}`", self.name_of(component)), why));
     }
 
-    /// With one layer of one part kept if it was not, and released if it was.
-    pub fn toggled(&self, part: usize, layer: usize, context: &Context) -> Result<Self, RepairError> {
+    /// With one layer of one part on that rung, or else on its next. After the highest comes the lowest.
+    pub fn shifted(
+        &self,
+        part: usize,
+        layer: usize,
+        rung: Option<Rung>,
+        context: &Context,
+    ) -> Result<Self, RepairError> {
         let bench = self.bench(context);
         let mut changed = self.clone();
         let part = &mut changed.parts[part];
-        let node = part.layers[layer].id;
-        if !part.kept.remove(&node) {
-            part.kept.insert(node);
-        }
-        part.measure(&bench)?;
+        part.remedy.clone().shift(part, layer, rung, &bench)?;
         changed.verify(&bench)?;
         Ok(changed)
     }

@@ -1,10 +1,17 @@
-//! The repair of one graph: the layers that it can keep in full precision, and those that it does.
+//! The repair of one graph: what each of its layers can become, and what it does.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::Serialize;
 
-use super::{Kept, Point, Remedy, RepairError, Score, Target, bench::Bench};
+use super::{
+    Kept, Plan, Point, Remedy, RepairError, Rung, Score, Target,
+    bench::Bench,
+    timing::{Times, Workload},
+};
 use crate::{
     engine::probe::Call,
     format::onnx::proto::ModelProto,
@@ -12,26 +19,44 @@ use crate::{
         operators::{NodeId, Operators},
         workflow::ComponentId,
     },
-    tensor::byte_size,
+    tensor::{byte_size, counted},
 };
 
-/// A node, or the few around a quantised operator, that can be kept in full precision.
+pub(super) const USUAL_HASTE: usize = 1;
+
+/// A node, or the few that share a weight or make up a quantised operator.
 #[derive(Clone, Serialize)]
 pub struct Layer {
     #[serde(skip)]
     pub(super) id: NodeId,
     #[serde(rename = "node")]
     pub name: String,
+    /// Of all its nodes.
+    #[serde(skip)]
+    pub labels: Vec<String>,
     pub op: String,
     pub why: String,
     /// The names that a converter or a quantiser must be given to leave it alone.
     #[serde(skip)]
     pub nodes: Vec<String>,
-    /// What it does to the outputs when it alone is quantised.
+    /// What it does to the outputs when it alone is quantised: as the user has it, or else on its lowest rung.
     #[serde(flatten)]
     pub damage: Option<Score>,
     #[serde(skip)]
     pub spread: Option<Spread>,
+    /// Its rungs, from the smallest to the largest. In float16 it has none.
+    #[serde(skip)]
+    pub ratings: Vec<Rating>,
+    #[serde(skip)]
+    pub(super) is_reached: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Rating {
+    pub rung: Rung,
+    pub bytes: u64,
+    /// An estimate of [`Target::damage`], with only this layer on this rung.
+    pub damage: f64,
 }
 
 /// A tensor's histogram, with the range that the quantiser gave it.
@@ -55,7 +80,23 @@ pub struct Part {
     pub fitted: Point,
     /// The present choice, on the samples that were held out, if any were.
     pub(super) held_out: Option<Score>,
+    /// Of the present choice, once it is verified.
+    pub(super) times: Option<Times>,
     pub source_bytes: u64,
+    pub(super) float_bytes: u64,
+    pub(super) weight_count: usize,
+    /// What this graph is judged by.
+    pub target: Target,
+    /// What its search aims at.
+    pub(super) aim: Target,
+    /// Its share of the limit on the size.
+    pub(super) most_bytes: Option<u64>,
+    /// How much its time counts against its size: a place in [`PRICES_OF_TIME`](super::ladder::PRICES_OF_TIME).
+    pub(super) haste: usize,
+    pub(super) was_searched: bool,
+    /// Empty in float16.
+    pub plan: Plan,
+    pub(super) workload: Workload,
     pub(super) id: ComponentId,
     /// The component that it has in the reference's pipeline.
     pub(super) reference_id: ComponentId,
@@ -72,24 +113,47 @@ impl Layer {
         Self {
             id,
             name: graph.label(id),
+            labels: vec![graph.label(id)],
             op: graph.proto(id).full_op(),
             why,
             nodes,
             damage: None,
             spread: None,
+            ratings: Vec::new(),
+            is_reached: true,
         }
+    }
+
+    pub fn rating(&self, rung: Rung) -> Option<&Rating> {
+        self.ratings.iter().find(|rating| rating.rung == rung)
     }
 }
 
 impl Part {
-    pub(super) fn new(component: String, id: ComponentId, remedy: Arc<dyn Remedy>, calls: Vec<Call>) -> Self {
+    pub(super) fn new(
+        component: String,
+        id: ComponentId,
+        remedy: Arc<dyn Remedy>,
+        target: Target,
+        calls: Vec<Call>,
+    ) -> Self {
         Self {
             component,
             layers: Arc::default(),
             curve: Vec::new(),
             fitted: Point::default(),
             held_out: None,
+            times: None,
             source_bytes: 0,
+            float_bytes: 0,
+            weight_count: 0,
+            target,
+            aim: target,
+            most_bytes: None,
+            haste: USUAL_HASTE,
+            was_searched: false,
+            plan: Plan::new(),
+            workload: Workload::default(),
             id,
             reference_id: id,
             kept: Kept::new(),
@@ -111,39 +175,54 @@ impl Part {
         self.kept.iter().chain(more).copied().collect()
     }
 
-    /// What a converter or a quantiser must leave alone, each name once.
-    pub fn nodes_to_exclude(&self) -> Vec<String> {
+    /// What a converter or a quantiser must leave alone, each name once. `None` if no such list gives this model.
+    pub fn nodes_to_exclude(&self) -> Option<Vec<String>> {
         let mut seen = BTreeSet::new();
-        let chosen = self.kept().flat_map(|layer| layer.nodes.clone());
-        let names = chosen.chain(self.remedy.fixed_nodes());
-        names.filter(|name| seen.insert(name.clone())).collect()
+        let mut names = self.remedy.exclusions(self)?;
+        names.retain(|name| seen.insert(name.clone()));
+        Some(names)
     }
 
     /// The figures to report: the worst on any sample.
     pub fn score(&self) -> Score {
-        let mut score = self.fitted.score.clone();
-        if let Some(held_out) = &self.held_out {
-            score.lower_to(held_out);
-        }
-        score
+        let fitted = self.fitted.score.clone();
+        self.held_out
+            .iter()
+            .fold(fitted, |score, held_out| score.worst_of(held_out, self.target))
     }
 
     pub(super) fn build(&self) -> Result<ModelProto, RepairError> {
-        self.remedy.build(&self.kept)
+        self.remedy.build(self)
     }
 
-    /// Measures the nodes that are kept now, on the calls of the search.
+    /// Measures what is chosen now, on the calls of the search.
     pub(super) fn measure(&mut self, bench: &Bench) -> Result<(), RepairError> {
-        self.fitted = bench.measure(&*self.remedy, &self.kept, &self.calls)?;
-        self.curve.push(self.fitted.clone());
-        self.curve.sort_by_key(|point| (point.bytes, point.kept));
-        self.curve.dedup_by_key(|point| (point.bytes, point.kept));
+        self.fitted = bench.measure(self.remedy.source(), self.build()?, self.kept.len(), &self.calls)?;
+        self.note(self.fitted.clone());
         Ok(())
     }
 
-    pub fn summary(&self, target: Target) -> String {
+    pub(super) fn note(&mut self, point: Point) {
+        self.curve.push(point);
+        self.curve.sort_by_key(|point| (point.bytes, point.kept));
+        self.curve.dedup_by_key(|point| (point.bytes, point.kept));
+    }
+
+    pub fn summary(&self) -> String {
         let bytes = self.fitted.bytes;
-        let share = bytes as f64 / self.source_bytes as f64;
-        format!("{}; {}, {share:.2}× the size", self.score().text(target), byte_size(bytes))
+        let score = self.score().text(self.target);
+        if self.plan.is_empty() {
+            let share = bytes as f64 / self.source_bytes as f64;
+            return format!("{score}; {}, {share:.2}× the size", byte_size(bytes));
+        }
+        let mut counts = BTreeMap::<Rung, usize>::new();
+        self.plan.iter().for_each(|&rung| *counts.entry(rung).or_default() += 1);
+        let counts: Vec<_> = counts.iter().map(|(rung, count)| format!("{count} {rung}")).collect();
+        format!(
+            "{score}; {}; {}: {}",
+            byte_size(bytes),
+            counted(self.plan.len(), "layer"),
+            counts.join(", ")
+        )
     }
 }

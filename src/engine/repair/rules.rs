@@ -39,8 +39,8 @@ pub static REPAIR_INPUTS: Rule = Rule {
 
 pub static REPAIR_TARGET: Rule = Rule {
     id: "repair/target",
-    fires_when: "The repair misses its target on a sample, on one that was held out, or in a whole run. Nothing is \
-        written.",
+    fires_when: "The repair misses its target on a sample, on one that was held out, or in a whole run; or it is past \
+        `--max-size` or `--max-time`. Nothing is written.",
     protects: "A model that misses its target is never handed over as repaired.",
     usual_cause: "A target past what float16 holds, random operators, or a held-out sample unlike the others.",
     mend: "Add samples of the kind that missed, or ask for less with `--min-snr`.",

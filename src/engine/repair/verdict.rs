@@ -1,17 +1,18 @@
 //! Whether a repair has reached its target, and what else there is to say of it.
 
 use super::{
-    Part, Repair, Target, decibels,
+    Cure, Part, Repair, Rung,
     rules::{REPAIR_CHANNEL, REPAIR_TARGET, RUN_UNNAMED},
+    score::decibels,
 };
 use crate::{
-    finding::{Checks, Conclusion, Finding},
-    tensor::counted,
+    finding::{Checks, Conclusion, Finding, Unchecked},
+    tensor::{brief, byte_size, counted},
 };
 
 impl Part {
-    fn miss(&self, target: Target) -> Option<Finding> {
-        let score = &self.score();
+    fn miss(&self) -> Option<Finding> {
+        let (target, score) = (self.target, &self.score());
         if target.is_met(score) {
             return None;
         }
@@ -36,6 +37,7 @@ impl Part {
     }
 
     fn unnamed(&self) -> Option<Finding> {
+        self.nodes_to_exclude()?;
         let count = self.kept().filter(|layer| layer.nodes.is_empty()).count();
         let message =
             format!("nodes_to_exclude lacks {} of `{}` with no name", counted(count, "layer"), self.component);
@@ -43,15 +45,52 @@ impl Part {
     }
 
     /// A target for each output as a whole may be met while a small channel is lost.
-    fn lost_channel(&self, target: Target) -> Option<Finding> {
-        let score = self.score();
+    fn lost_channel(&self) -> Option<Finding> {
+        let (target, score) = (self.target, self.score());
         let message = format!("{} of `{}` has only {}", score.worst_channel, self.component, decibels(score.worst_snr));
-        let is_lost = target.is_met(&score) && score.worst_snr < target.decibels / 2.0;
+        let is_lost = target.is_met(&score) && score.worst_snr < target.snr? / 2.0;
         is_lost.then(|| Finding::warning(&REPAIR_CHANNEL, message).about(&self.component))
+    }
+
+    /// Ten answers that all agree do not show that 99 of 100 would.
+    fn too_few_answers(&self) -> Option<Unchecked> {
+        let least = self.target.agreement.filter(|&least| least < 1.0)?;
+        let rows: usize = [&self.fitted.score]
+            .into_iter()
+            .chain(&self.held_out)
+            .filter_map(|score| Some(score.choices?.rows))
+            .sum();
+        let needed = (1.0 / (1.0 - least)).round() as usize;
+        let why = format!("the samples give {}, and it takes {needed} to show that", counted(rows, "answer"));
+        (rows < needed)
+            .then(|| Unchecked::new(format!("an agreement of {}% on other inputs", brief(100.0 * least)), why))
     }
 }
 
 impl Repair {
+    pub(super) fn is_too_large(&self) -> bool {
+        self.question.limits.bytes.is_some_and(|most| self.bytes() > most)
+    }
+
+    pub(super) fn is_too_slow(&self) -> bool {
+        self.question
+            .limits
+            .time
+            .zip(self.times())
+            .is_some_and(|(most, times)| times.ratio() > most)
+    }
+
+    /// The target with the limits, in words.
+    fn goal(&self) -> String {
+        let limits = self.question.limits;
+        let parts = [
+            (!self.target.is_empty()).then(|| self.target.to_string()),
+            limits.bytes.map(|bytes| format!("at most {}", byte_size(bytes))),
+            limits.time.map(|share| format!("at most {}× the time", brief(share))),
+        ];
+        Vec::from_iter(parts.into_iter().flatten()).join(" in ")
+    }
+
     pub fn is_reached(&self) -> bool {
         self.misses().is_empty()
     }
@@ -65,6 +104,7 @@ impl Repair {
             let thin = self.parts.iter().filter_map(|part| part.fitted.score.thin_channels());
             checks.unchecked.extend(thin);
         }
+        checks.unchecked.extend(self.parts.iter().filter_map(Part::too_few_answers));
         if self.is_reached() {
             checks.passed = 1;
         } else {
@@ -76,7 +116,7 @@ impl Repair {
     pub fn findings(&self) -> Vec<Finding> {
         let mut findings = self.warnings.clone();
         findings.extend(self.parts.iter().filter_map(Part::unnamed));
-        findings.extend(self.parts.iter().filter_map(|part| part.lost_channel(self.target)));
+        findings.extend(self.parts.iter().filter_map(Part::lost_channel));
         findings.extend(self.misses());
         findings
     }
@@ -84,12 +124,32 @@ impl Repair {
     /// Each reason why the repair may not be written.
     pub fn misses(&self) -> Vec<Finding> {
         let target = self.target;
-        let mut misses: Vec<_> = self.parts.iter().filter_map(|part| part.miss(target)).collect();
-        for output in self.run.iter().filter(|output| output.figure() < target.decibels) {
+        let mut misses: Vec<_> = self.parts.iter().filter_map(Part::miss).collect();
+        for output in self.run.iter().filter(|output| output.margin(target) < 0.0) {
             let message = format!("a whole run misses the target of {target}: {output}, {}", output.place);
             misses.push(Finding::error(&REPAIR_TARGET, message).about(&output.name));
         }
-        if self.parts.iter().all(|part| part.remedy.is_futile(&part.kept)) {
+        let smallest = if self.target.is_empty() {
+            "the smallest model".into()
+        } else {
+            format!("the model that reaches {target}")
+        };
+        if let Some(most) = self.question.limits.bytes
+            && self.is_too_large()
+        {
+            let message =
+                format!("{smallest} takes {}, and --max-size is {}", byte_size(self.bytes()), byte_size(most));
+            misses.push(Finding::error(&REPAIR_TARGET, message).about("--max-size"));
+        }
+        if let Some((most, times)) = self.question.limits.time.zip(self.times())
+            && self.is_too_slow()
+        {
+            let (own, most) = (brief(times.ratio()), brief(most));
+            let message =
+                format!("the fastest model that was found takes {own}× the original's time, and --max-time is {most}");
+            misses.push(Finding::error(&REPAIR_TARGET, message).about("--max-time"));
+        }
+        if self.parts.iter().all(|part| part.remedy.is_futile(part)) {
             let message = format!("the target of {target} is reached only with nothing left in float16");
             misses.push(Finding::error(&REPAIR_TARGET, message));
         }
@@ -100,7 +160,7 @@ impl Repair {
         let mut headline = if self.is_reached() {
             self.what_reaches_target()
         } else {
-            format!("the target of {} is not reached", self.target)
+            format!("the target of {} is not reached", self.goal())
         };
         let checks = self.checks();
         if checks.conclusion() == Conclusion::PassedInPart {
@@ -110,19 +170,21 @@ impl Repair {
     }
 
     fn what_reaches_target(&self) -> String {
-        let target = self.target;
-        let count: usize = self.parts.iter().map(|part| part.kept.len()).sum();
-        let mut text = if !self.is_quantised() {
-            format!(
-                "float16 reaches {target} under emulation, with {} kept in float32",
-                counted(count, "node")
-            )
-        } else if count == 0 {
-            format!("the model reaches {target} as it is")
-        } else {
-            format!("restoring {} reaches {target}", counted(count, "layer"))
+        let goal = self.goal();
+        let kept: usize = self.parts.iter().map(|part| part.kept.len()).sum();
+        let is_as_given = self.parts.iter().all(|part| {
+            part.fitted.bytes == part.source_bytes && part.kept.is_empty() && part.plan.contains(&Rung::Unchanged)
+        });
+        let size = byte_size(self.bytes());
+        let mut text = match self.question.cure {
+            Cure::Float16 => {
+                format!("float16 reaches {goal} under emulation, with {} kept in float32", counted(kept, "node"))
+            }
+            _ if self.target.is_empty() => format!("the best model in {goal} takes {size}"),
+            _ if is_as_given => format!("the model reaches {goal} as it is"),
+            _ => format!("a model of {size} reaches {goal}"),
         };
-        if count > 0 && self.parts.iter().all(|part| part.remedy.keeps_everything(&part.kept)) {
+        if (kept > 0 || self.has_ladder()) && self.parts.iter().all(|part| part.remedy.keeps_everything(part)) {
             text += ", which leaves all of it in full precision";
         }
         text

@@ -9,6 +9,7 @@ use super::{
     feedback::Feedback,
     score::{Score, Scorer},
     substituting,
+    timing::Times,
     whole_run::{self, RunOutput},
 };
 use crate::engine::{debugger::Debugger, pipeline::Sample, probe::Call};
@@ -31,19 +32,20 @@ pub struct Measured {
     pub held_out: Tally,
     /// The worst invocations that miss the target, each with its figure. None is of a sample that was held out.
     pub misses: Vec<(f64, Call)>,
+    /// Float16 has none, since the CPU's say nothing of a GPU's.
+    pub times: Option<Times>,
 }
 
 pub struct Verification {
     /// By part.
     pub parts: Vec<Measured>,
-    /// The worst of each output.
-    pub run: Vec<RunOutput>,
-    /// The lowest figure of a whole run on a sample that was not held out.
-    pub fitted_run: f64,
+    /// Each output of a whole run, over the samples of the search.
+    pub fitted_run: Vec<RunOutput>,
+    pub held_out_run: Vec<RunOutput>,
 }
 
 impl Verification {
-    pub fn of(repair: &Repair, bench: &Bench) -> Result<Self, RepairError> {
+    pub fn of_choice(repair: &Repair, bench: &Bench) -> Result<Self, RepairError> {
         let mut candidates = Vec::new();
         let mut models = Substitutes::new();
         for part in &repair.parts {
@@ -52,16 +54,21 @@ impl Verification {
             // It holds the files that its model lies in.
             candidates.push(candidate);
         }
+        Self::of(repair, &models, "verifying", bench)
+    }
+
+    /// Of the pipeline with these graphs in place of its own. `doing` is for the notes of progress.
+    pub fn of(repair: &Repair, models: &Substitutes, doing: &str, bench: &Bench) -> Result<Self, RepairError> {
         let mut verification = Self {
             parts: repair.parts.iter().map(|_| Measured::default()).collect(),
-            run: Vec::new(),
-            fitted_run: f64::INFINITY,
+            fitted_run: Vec::new(),
+            held_out_run: Vec::new(),
         };
-        let repaired = |context| substituting(&repair.pipeline, &models, context);
-        verification.pass(repair, repaired(&bench.repaired), "", bench)?;
+        let repaired = |context| substituting(&repair.pipeline, models, context);
+        verification.pass(repair, repaired(&bench.repaired), (doing, ""), bench)?;
         // Emulation rewrites a model, so it does not show that the model itself loads and runs.
         if bench.repaired.settings.emulation.is_some() {
-            verification.pass(repair, repaired(&bench.exact), ", without emulation", bench)?;
+            verification.pass(repair, repaired(&bench.exact), (doing, ", without emulation"), bench)?;
         }
         Ok(verification)
     }
@@ -71,14 +78,14 @@ impl Verification {
         &mut self,
         repair: &Repair,
         mut repaired: Debugger,
-        manner: &str,
+        (doing, manner): (&str, &str),
         bench: &Bench,
     ) -> Result<(), RepairError> {
         let mut exact = repair.exact_debugger(bench);
         bench.progress.expect(repair.samples.count() as u64);
         for sample in repair.samples.iter() {
             let on_sample = format!("on {}{manner}", sample.label);
-            bench.progress.note(format!("verifying {on_sample}"));
+            bench.progress.note(format!("{doing} {on_sample}"));
             let mut feedback = Feedback::default();
             each_call(&mut exact, sample, |component, call| {
                 let place = format!("{}, {on_sample}", call.title);
@@ -87,11 +94,12 @@ impl Verification {
                     let session = repaired.invoker.sessions.get(part.id)?;
                     let outputs = run_call(session, &call, &[], &bench.progress)?;
                     let scorer = Scorer::of_call(&call, &outputs).at(place.clone());
-                    self.parts[index].note_call(&call, scorer, sample, repair.target);
-                    if repair.reference.has_recorded_inputs()
-                        && let Some(output) = feedback.follow(component, &call, outputs, session, &bench.progress)?
-                    {
-                        self.note_run(output, format!("in {place}"), sample);
+                    self.parts[index].note_call(&call, scorer, sample, part.target);
+                    if repair.reference.has_recorded_inputs() {
+                        let followed = feedback.follow(component, &call, outputs, session, &bench.progress)?;
+                        followed
+                            .into_iter()
+                            .for_each(|output| self.note_run(output, format!("in {place}"), sample));
                     }
                 }
                 Ok(())
@@ -103,23 +111,41 @@ impl Verification {
             }
             bench.progress.advance(1)?;
         }
-        for measured in &mut self.parts {
-            measured.fitted.end_pass(repair.target);
-            measured.held_out.end_pass(repair.target);
+        for (part, measured) in repair.parts.iter().zip(&mut self.parts) {
+            measured.fitted.end_pass(part.target);
+            measured.held_out.end_pass(part.target);
+            if repair.has_ladder() {
+                let float = exact.invoker.sessions.get(part.reference_id)?;
+                let own = repaired.invoker.sessions.get(part.id)?;
+                measured.times = Some(part.workload.time(float, own, &bench.progress)?);
+            }
         }
         Ok(())
     }
 
     fn note_run(&mut self, mut output: RunOutput, place: String, sample: &Sample) {
         output.place = place;
-        if !sample.is_held_out {
-            self.fitted_run = self.fitted_run.min(output.figure());
+        let run = if sample.is_held_out {
+            &mut self.held_out_run
+        } else {
+            &mut self.fitted_run
+        };
+        match run.iter_mut().find(|earlier| earlier.name == output.name) {
+            Some(earlier) => earlier.absorb(output),
+            None => run.push(output),
         }
-        match self.run.iter_mut().find(|earlier| earlier.name == output.name) {
-            Some(earlier) if output.is_worse_than(earlier) => *earlier = output,
-            Some(_) => {}
-            None => self.run.push(output),
+    }
+
+    /// Each output with the worse of its figures over the two sets of samples.
+    pub fn worst_run(&self) -> Vec<RunOutput> {
+        let mut run = self.fitted_run.clone();
+        for output in &self.held_out_run {
+            match run.iter_mut().find(|fitted| fitted.name == output.name) {
+                Some(fitted) => fitted.lower_to(output),
+                None => run.push(output.clone()),
+            }
         }
+        run
     }
 }
 
@@ -127,7 +153,7 @@ impl Tally {
     fn end_pass(&mut self, target: Target) {
         let of_pass = self.scorer.take().map(|scorer| scorer.score());
         let scores = self.score.take().into_iter().chain(of_pass);
-        self.score = scores.min_by(|a, b| target.figure(a).total_cmp(&target.figure(b)));
+        self.score = scores.min_by(|a, b| target.margin(a).total_cmp(&target.margin(b)));
     }
 }
 
@@ -138,7 +164,8 @@ impl Measured {
         }
         let score = scorer.score();
         self.fitted.scorer.get_or_insert_default().absorb(scorer);
-        if !target.is_met(&score) {
+        // A mean over the tokens is missed by no single invocation.
+        if !target.without_logits().is_met(&score) {
             self.misses.push((target.figure(&score), call.clone()));
             self.misses.sort_by(|(a, _), (b, _)| a.total_cmp(b));
             self.misses.truncate(MOST_MISSES);

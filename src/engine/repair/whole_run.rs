@@ -4,14 +4,14 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::score::{decibels, signal_to_noise};
+use super::score::{Choices, Target, decibels, is_named_as_logits, signal_to_noise};
 use crate::{
     engine::{
         debugger::{Debugger, Unfinished},
         pipeline::{Generated, Request, TokenGenerator},
         run::outputs::{self, OutputView},
     },
-    tensor::{Tensor, counted},
+    tensor::{Tensor, brief, counted},
 };
 
 #[derive(Clone, Default, Serialize)]
@@ -20,19 +20,15 @@ pub struct RunOutput {
     pub equal: bool,
     /// Of outputs that are not equal, but have the same shape.
     pub snr: Option<f64>,
-    /// Only of a text's tokens, which are judged by their logits.
+    /// Of logits, and of the tokens that they choose.
     #[serde(skip)]
-    choices: Option<Choices>,
-    /// The sample, and how it was run.
+    pub(super) choices: Option<Choices>,
+    /// A text's tokens are judged by their logits.
+    #[serde(skip)]
+    is_tokens: bool,
+    /// The sample with the lowest signal to noise, and how it was run.
     #[serde(skip)]
     pub place: String,
-}
-
-#[derive(Clone, Copy)]
-struct Choices {
-    steps: usize,
-    /// The steps at which another token is the likeliest.
-    changed: usize,
 }
 
 /// `exact` has just run the request.
@@ -76,18 +72,15 @@ fn compare_texts(
     repaired.run(&generator.forcing(request, &expected.tokens))?;
     let actual = generator.generated(&repaired.now.run);
 
-    let likeliest = |text: &Generated, step: usize| text.candidates(step).next().map(|(token, _)| token);
-    let steps = expected.len();
-    let is_changed = |&step: &usize| likeliest(expected, step) != likeliest(&actual, step);
-    let changed = (0..steps).filter(is_changed).count();
     let labels = generator.labels();
+    let logits = RunOutput::of(labels.logits_output, expected_logits, actual.all_logits.as_ref(), of_worst_row);
     let tokens = RunOutput {
         name: labels.tokens_output.into(),
-        equal: changed == 0,
-        choices: Some(Choices { steps, changed }),
+        equal: logits.choices.is_some_and(|choices| choices.changed == 0),
+        choices: logits.choices,
+        is_tokens: true,
         ..RunOutput::default()
     };
-    let logits = RunOutput::of(labels.logits_output, expected_logits, actual.all_logits.as_ref(), of_worst_row);
     Ok(vec![tokens, logits])
 }
 
@@ -114,23 +107,57 @@ impl RunOutput {
             name: name.into(),
             equal,
             snr: comparable.map(|actual| measure(expected, actual)),
+            choices: is_named_as_logits(name).then(|| Choices::of(expected, actual?)).flatten(),
             ..Self::default()
         }
     }
 
-    /// What is compared with the target.
+    /// Its signal to noise, as a target takes it.
     pub fn figure(&self) -> f64 {
-        if self.equal || self.choices.is_some() {
+        if self.equal || self.is_tokens {
             f64::INFINITY
         } else {
             self.snr.unwrap_or(f64::NEG_INFINITY)
         }
     }
 
-    pub fn is_worse_than(&self, other: &Self) -> bool {
-        match self.choices.zip(other.choices) {
-            Some((ours, theirs)) => ours.changed > theirs.changed,
-            None => self.figure() < other.figure(),
+    pub(super) fn margin(&self, target: Target) -> f64 {
+        match self.is_tokens {
+            true => Target { kl: None, ..target }.margin_of(f64::INFINITY, self.choices),
+            false => Target { agreement: None, ..target }.margin_of(self.figure(), self.choices),
+        }
+    }
+
+    fn take_worse_figure(&mut self, other: &Self) {
+        if other.figure() < self.figure() {
+            (self.snr, self.place) = (other.snr, other.place.clone());
+        }
+        self.equal &= other.equal;
+    }
+
+    /// Takes in the same output of another sample.
+    pub(super) fn absorb(&mut self, other: Self) {
+        self.take_worse_figure(&other);
+        if let Some(choices) = other.choices {
+            *self.choices.get_or_insert_default() += choices;
+        }
+    }
+
+    /// Takes the figures of another set of samples where they are worse.
+    pub(super) fn lower_to(&mut self, other: &Self) {
+        self.take_worse_figure(other);
+        let badness = |output: &Self| {
+            let figure = |choices: Choices| {
+                if output.is_tokens {
+                    -choices.agreement()
+                } else {
+                    choices.kl()
+                }
+            };
+            output.choices.map(figure)
+        };
+        if badness(other) > badness(self) {
+            self.choices = other.choices;
         }
     }
 }
@@ -138,12 +165,15 @@ impl RunOutput {
 impl fmt::Display for RunOutput {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match (self.choices, self.snr) {
-            (Some(Choices { changed: 0, .. }), _) => write!(f, "the likeliest token is the same at every step"),
-            (Some(Choices { steps, changed }), _) => {
-                write!(f, "the likeliest token is another at {changed} of {}", counted(steps, "step"))
+            (Some(Choices { changed: 0, .. }), _) if self.is_tokens => {
+                write!(f, "the likeliest token is the same at every step")
+            }
+            (Some(Choices { rows, changed, .. }), _) if self.is_tokens => {
+                write!(f, "the likeliest token is another at {changed} of {}", counted(rows, "step"))
             }
             _ if self.equal => write!(f, "`{}` is the same", self.name),
-            (_, Some(snr)) => write!(f, "`{}` is {}", self.name, decibels(snr)),
+            (Some(choices), Some(snr)) => write!(f, "`{}` is {}, KL {}", self.name, decibels(snr), brief(choices.kl())),
+            (None, Some(snr)) => write!(f, "`{}` is {}", self.name, decibels(snr)),
             (_, None) => write!(f, "`{}` has another shape", self.name),
         }
     }

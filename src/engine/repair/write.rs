@@ -49,12 +49,12 @@ enum Origin {
 
 /// Refuses a bad target before the work starts.
 pub fn check_writable(target: &Path, question: &Question) -> Result<(), WriteError> {
-    let mut sources = [&question.path].into_iter().chain(&question.reference);
+    let mut sources = [&question.path].into_iter().chain(question.reference());
     if sources.any(|source| files::is_same(source, target)) {
         return Err(WriteError::new(target, files::WriteCause::IsInput));
     }
     // Opening marks the reference's files as inputs, which nothing may replace.
-    if let Some(reference) = &question.reference {
+    if let Some(reference) = question.reference() {
         _ = open_runnable(reference, &question.request);
     }
     // The repair itself says why a path does not open.

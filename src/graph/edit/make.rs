@@ -4,7 +4,7 @@ use crate::{
     format::onnx::{
         Signature,
         proto::{
-            AttributeProto, NodeProto, StringStringEntryProto, TensorProto, TypeProto, ValueInfoProto,
+            AttributeProto, GraphProto, NodeProto, StringStringEntryProto, TensorProto, TypeProto, ValueInfoProto,
             attribute_proto::AttributeType,
         },
     },
@@ -37,6 +37,26 @@ impl NodeProto {
 
     pub fn with_int(self, name: &str, value: i64) -> Self {
         self.with_attribute(name, AttributeType::Int, AttributeProto { i: Some(value), ..Default::default() })
+    }
+
+    pub fn with_text(self, name: &str, text: &'static str) -> Self {
+        self.with_attribute(name, AttributeType::String, AttributeProto { s: Some(text.into()), ..Default::default() })
+    }
+
+    pub fn with_ints(self, name: &str, values: &[i64]) -> Self {
+        let ints = values.to_vec();
+        self.with_attribute(name, AttributeType::Ints, AttributeProto { ints, ..Default::default() })
+    }
+
+    /// A subgraph of these nodes, which reads only outer values and gives one result.
+    pub fn with_branch(self, name: &str, nodes: Vec<Self>, result: &str) -> Self {
+        let g = Some(Box::new(GraphProto {
+            name: Some(name.into()),
+            node: nodes,
+            output: vec![ValueInfoProto::untyped(result)],
+            ..GraphProto::default()
+        }));
+        self.with_attribute(name, AttributeType::Graph, AttributeProto { g, ..Default::default() })
     }
 
     pub fn with_float(self, name: &str, value: f32) -> Self {

@@ -7,6 +7,7 @@ mod excerpt;
 mod inline;
 mod make;
 mod names;
+mod prune;
 mod rename;
 mod splice;
 #[cfg(test)]
@@ -19,7 +20,7 @@ pub use names::{FreshNames, Labels};
 pub use rename::Renamer;
 pub use splice::Splice;
 
-use super::operators::{GraphError, NodeId, Operators, ValueId};
+use super::operators::{BodyId, NodeId, Operators, Origin, ValueId};
 use crate::format::onnx::{
     Model, plain_domain,
     proto::{GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TensorProto, ValueInfoProto},
@@ -51,9 +52,19 @@ impl<'a> Draft<'a> {
         Self { source, header: proto, graph }
     }
 
-    /// A node of the main graph, as long as none before it has been added or removed.
-    pub fn node_mut(&mut self, node: NodeId) -> &mut NodeProto {
-        &mut self.graph.node[node.index()]
+    /// A node of the source, at any depth, as long as nodes have only been added after the others.
+    pub fn node_mut(&mut self, source: &Operators, node: NodeId) -> &mut NodeProto {
+        let body = source.nodes[node].body;
+        &mut self.body_mut(source, body).node[source.bodies[body].nodes.position(node)]
+    }
+
+    /// The same of a subgraph. The body of a function is no part of a draft.
+    pub fn body_mut(&mut self, source: &Operators, body: BodyId) -> &mut GraphProto {
+        let Origin::Attribute { holder, position } = source.bodies[body].origin else {
+            return &mut self.graph;
+        };
+        let subgraph = self.node_mut(source, holder).bodies_mut().nth(position);
+        subgraph.expect("the body was made from this subgraph")
     }
 
     /// Makes values of the main graph outputs, unless they are already.
@@ -89,28 +100,6 @@ impl<'a> Draft<'a> {
     pub fn import_for_functions(&mut self) {
         let source = self.source;
         self.import(source.header.functions.iter().flat_map(|function| &function.opset_import));
-    }
-
-    /// Puts the nodes of the main graph in order, and drops the nodes and dense weights that no output needs.
-    pub fn prune(&mut self) -> Result<(), GraphError> {
-        let whole = Operators::of(Model {
-            path: self.source.path.clone(),
-            header: self.header.clone(),
-            graph: self.graph.clone(),
-            encoded: None,
-            mapped: 0..0,
-        })?;
-        let results: Vec<_> = whole.main().results().collect();
-        let needed = Excerpt::leading_to(&whole, &results, |_| false);
-        let is_needed = |value: ValueId| needed.reads(value) || needed.makes(value) || results.contains(&value);
-        let is_used = |name: &str| whole.find(name).is_some_and(is_needed);
-        let is_weight = |name: &str| whole.find(name).is_some_and(|value| whole.storage(value).is_some());
-
-        self.graph.node = needed.protos().collect();
-        self.graph.initializer.retain(|weight| is_used(weight.name()));
-        self.graph.input.retain(|port| is_used(port.name()) || !is_weight(port.name()));
-        self.graph.value_info.retain(|info| is_used(info.name()));
-        Ok(())
     }
 
     /// In subgraphs, attributes and functions too.

@@ -63,7 +63,7 @@ impl Splice {
         self.add_named(name, |output| NodeProto::of("Constant", &[], output).with_tensor("value", tensor))
     }
 
-    fn add_named(&mut self, name: &str, node: impl FnOnce(&str) -> NodeProto) -> String {
+    pub fn add_named(&mut self, name: &str, node: impl FnOnce(&str) -> NodeProto) -> String {
         let output = self.names.like(name);
         self.push(node(&output));
         output

@@ -291,6 +291,11 @@ impl Operators {
         }
     }
 
+    /// Whether its body gives it as an output.
+    pub fn is_result(&self, value: ValueId) -> bool {
+        self.bodies[self.values[value].body].outputs.contains(&Some(value))
+    }
+
     pub fn producer(&self, value: ValueId) -> Option<NodeId> {
         match self.values[value].source {
             Source::Node(node) => Some(node),
@@ -355,6 +360,15 @@ impl Operators {
             _ => Err(ValuesError::NotStored),
         };
         self.values[value].stored.get_or_init(read).as_ref().map_err(Clone::clone)
+    }
+
+    /// As [`constant`](Self::constant), but mapped anew. Its pages count as our memory only while the tensor lives.
+    pub fn transient(&self, value: ValueId) -> Option<Tensor> {
+        let Some(mut stored) = self.initializer(value).cloned() else {
+            return self.constant(value);
+        };
+        self.model.referrer()(&mut stored);
+        self.model.values(&stored).ok()
     }
 
     /// The values of an initializer or of a `Constant` node.

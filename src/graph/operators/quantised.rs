@@ -1,7 +1,10 @@
 //! What the integers of a quantised graph stand for.
 
 use super::{NodeId, Operators, ValueId, codes::CodeType};
-use crate::tensor::{DType, Scalar, Tensor};
+use crate::{
+    format::onnx::proto::TensorProto,
+    tensor::{DType, Scalar, Tensor},
+};
 
 pub const QGEMM_BIAS: usize = 6;
 
@@ -35,6 +38,8 @@ const QUANTISED_OPS: &[&str] = &[
     "QuantizeWithOrder",
     "ReduceSumInteger",
 ];
+
+const CODE_MOVERS: [&str; 5] = ["BitShift", "Gather", "Mod", "Reshape", "Transpose"];
 
 /// A float is `(integer - zero point) * scale`.
 #[derive(Clone)]
@@ -123,7 +128,21 @@ impl Operators {
 
     /// Whether the node rounds to integers, or computes with what was rounded so.
     pub fn quantises(&self, node: NodeId) -> bool {
-        self.is_qoperator(node) || QUANTISED_OPS.contains(&self.proto(node).op_type())
+        self.is_qoperator(node) || QUANTISED_OPS.contains(&self.proto(node).op_type()) || self.casts_codes(node)
+    }
+
+    /// Whether the node makes floats of a matrix of 8-bit constants, or of what was picked or unpacked from one.
+    fn casts_codes(&self, node: NodeId) -> bool {
+        let proto = self.proto(node);
+        let to_float = || DType::from_onnx_code(proto.find("to")?.i() as i32).filter(|dtype| dtype.is_float());
+        let codes = || {
+            let moves = |&maker: &NodeId| CODE_MOVERS.contains(&self.proto(maker).op_type());
+            let earlier = |&value: &ValueId| self.nodes[self.producer(value).filter(moves)?].input(0);
+            self.initializer(std::iter::successors(self.nodes[node].input(0), earlier).last()?)
+        };
+        let is_matrix =
+            |codes: &TensorProto| codes.dims.len() > 1 && matches!(codes.dtype(), Some(DType::I8 | DType::U8));
+        proto.is("Cast") && to_float().is_some() && codes().is_some_and(is_matrix)
     }
 
     /// From the constants beside it in a node that reads it, or else from the names that ONNX Runtime's quantiser gives.

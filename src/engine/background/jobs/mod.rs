@@ -135,11 +135,12 @@ pub enum Job {
         port: Box<Port>,
     },
     Repair(repair::Question),
-    /// Keeps or releases one layer of one part, and measures again.
-    Toggle {
+    /// Puts one layer of one part on that rung, or else on its next, and measures again.
+    Shift {
         repair: Arc<Repair>,
         part: usize,
         layer: usize,
+        rung: Option<repair::Rung>,
     },
     WriteRepair {
         repair: Arc<Repair>,
@@ -177,7 +178,7 @@ impl Job {
             Self::Inside(_) | Self::InnerValues { .. } => "looking inside",
             Self::Watch(_) => "watching",
             Self::WriteFolded { .. } | Self::SaveReport { .. } | Self::WriteRepair { .. } => "writing",
-            Self::Repair(_) | Self::Toggle { .. } | Self::RepairKeys { .. } => "repairing",
+            Self::Repair(_) | Self::Shift { .. } | Self::RepairKeys { .. } => "repairing",
             Self::JudgeTensors(_) => "tracing",
             Self::NodeValues { .. }
             | Self::InitializerValues { .. }
@@ -193,9 +194,12 @@ impl Job {
     /// What its verdicts are filed under in Findings. `None` if it gives none, or if only its answer can say.
     pub fn topic(&self) -> Option<Topic> {
         let of_repair = |question: &repair::Question| {
-            Topic::titled("the repair")
-                .on(&question.request)
-                .told_apart_by((&question.reference, question.min_snr))
+            Topic::titled("the repair").on(&question.request).told_apart_by((
+                &question.cure,
+                question.target,
+                question.limits,
+                &question.precisions,
+            ))
         };
         match self {
             Self::Diagnose { inquiry, .. } => inquiry.topic(),
@@ -206,7 +210,7 @@ impl Job {
                 Some(Topic::titled(format!("verifying the folds of {graph}, as it was pinned then")))
             }
             Self::Repair(question) => Some(of_repair(question)),
-            Self::Toggle { repair, .. } => Some(of_repair(&repair.question)),
+            Self::Shift { repair, .. } => Some(of_repair(&repair.question)),
             _ => None,
         }
     }
@@ -296,8 +300,8 @@ impl Job {
                 repair: question.answer(context)?.into(),
                 is_new: true,
             },
-            Self::Toggle { repair, part, layer } => Answer::Repaired {
-                repair: repair.toggled(part, layer, context).map_err(Finding::from)?.into(),
+            Self::Shift { repair, part, layer, rung } => Answer::Repaired {
+                repair: repair.shifted(part, layer, rung, context).map_err(Finding::from)?.into(),
                 is_new: false,
             },
             Self::WriteRepair { repair, path } => Answer::written(repair.write(&path).map_err(Finding::from)?),

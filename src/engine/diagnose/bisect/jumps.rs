@@ -159,7 +159,7 @@ impl<'a> Cuts<'a> {
             let tensor = *tensors.get(name)?;
             let given = names.like(&format!("{name}_given"));
             for &reader in readers {
-                draft.node_mut(reader).redirect(name, &given);
+                draft.node_mut(self.graph, reader).redirect(name, &given);
             }
             draft.graph.input.push(TensorProto::of(&given, tensor).as_input());
             inputs.push((given, tensor.clone()));

@@ -108,7 +108,7 @@ impl Headroom {
     fn keep_as(&mut self, repair: &Repair) {
         let mut excluded = BTreeMap::<_, HashSet<_>>::new();
         for part in &repair.parts {
-            excluded.insert(&part.component, part.nodes_to_exclude().into_iter().collect());
+            excluded.insert(&part.component, part.nodes_to_exclude().into_iter().flatten().collect());
         }
         for peak in self.peaks.iter_mut().chain(&mut self.idle) {
             peak.keep = match excluded.get(&peak.component) {

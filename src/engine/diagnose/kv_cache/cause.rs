@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::passes::{PassError, Passes};
+use super::{PassError, Passes};
 use crate::{
     engine::run::Invocation,
     tensor::{Distance, Tensor, compare::tolerance},

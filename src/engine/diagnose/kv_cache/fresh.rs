@@ -1,6 +1,6 @@
 //! How far the logits of each token lie from those of a fresh pass.
 
-use super::passes::{PassError, Passes};
+use super::{PassError, Passes};
 use crate::{engine::pipeline::Generated, tensor::compare::logit_error};
 
 /// While the text is shorter than this, each token has a pass of its own. The cost grows with the square of it.

@@ -5,16 +5,15 @@ mod check;
 mod diagnosis;
 pub mod examination;
 mod fresh;
-mod passes;
 mod recorded;
 pub mod rules;
 
+use crate::engine::pipeline::{PassError, Passes};
 use cause::Cause;
 pub use check::CacheCheck;
 use check::percent;
 pub use diagnosis::{CacheReport, KvCache};
 use fresh::Fresh;
-use passes::{PassError, Passes};
 
 use crate::{
     engine::{

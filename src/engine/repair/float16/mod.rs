@@ -21,6 +21,7 @@ use self::{
 use super::{
     Kept, Part, Remedy, Repair, RepairError, Target,
     bench::{Bench, bytes_with_data},
+    forms::Rung,
     graphs,
 };
 use crate::{
@@ -49,22 +50,25 @@ pub fn prepare(repair: &mut Repair, bench: &Bench) -> Result<(), RepairError> {
         Some(ranges) => Ok(ranges.observe(call, bench)?),
         None => Ok(()),
     })?;
-    for (id, ranges) in by_graph {
-        let Some(calls) = calls.remove(&id) else {
-            repair.widened.remove(&id);
-            repair.note_never_invoked(id);
-            continue;
-        };
+    for (id, _) in by_graph.extract_if(.., |id, _| !calls.contains_key(id)) {
+        repair.widened.remove(&id);
+        repair.note_never_invoked(id);
+    }
+    if by_graph.is_empty() {
+        return Err(RepairError::NoGraphInvoked);
+    }
+    let first_calls: Vec<_> = by_graph.keys().map(|id| &calls[id].calls[0]).collect();
+    let targets = repair.targets_by_graph(&first_calls)?;
+    for ((id, ranges), target) in by_graph.into_iter().zip(targets) {
+        let calls = calls.remove(&id).unwrap_or_default().calls;
         let name = repair.name_of(id);
         repair.unchecked.extend(ranges.branches_not_taken(&name));
         let (conversion, why) = first_choice(ranges, &name, &calls[0], bench)?;
-        let mut part = Part::new(name, id, Arc::new(conversion.clone()), calls);
+        let mut part = Part::new(name, id, Arc::new(conversion.clone()), target, calls);
         conversion.apply(&mut part, why);
         part.source_bytes = program.graph(id).map_or(0, |model| bytes_with_data(&mut model.to_proto()));
+        part.float_bytes = part.source_bytes;
         repair.parts.push(part);
-    }
-    if repair.parts.is_empty() {
-        return Err(RepairError::NoGraphInvoked);
     }
     Ok(())
 }
@@ -82,12 +86,8 @@ fn first_choice(ranges: Ranges, name: &str, call: &Call, bench: &Bench) -> Resul
     Ok((conversion, why))
 }
 
-impl Remedy for Conversion {
-    fn source(&self) -> &Model {
-        &self.typed().graph.model
-    }
-
-    fn build(&self, kept: &Kept) -> Result<ModelProto, RepairError> {
+impl Conversion {
+    fn build_keeping(&self, kept: &Kept) -> Result<ModelProto, RepairError> {
         let typed = self.typed();
         let compute = |node| {
             let is_half = typed.can_narrow(node) && !kept.contains(&node);
@@ -102,10 +102,7 @@ impl Remedy for Conversion {
         Ok(model)
     }
 
-    fn choose(&self, part: &mut Part, aim: Target, bench: &Bench) -> Result<(), RepairError> {
-        self.search(part, aim, bench)
-    }
-
+    /// The names of the nodes that stay in float32 whatever is chosen.
     fn fixed_nodes(&self) -> Vec<String> {
         let typed = self.typed();
         let graph = &typed.graph;
@@ -117,13 +114,48 @@ impl Remedy for Conversion {
         fixed.map(|node| graph.label(node)).collect()
     }
 
-    fn keeps_everything(&self, kept: &Kept) -> bool {
+    fn leaves_nothing_in_half(&self, kept: &Kept) -> bool {
         let mut values = self.typed().graph.values.keys();
         self.float_nodes().all(|node| kept.contains(&node)) && !values.any(|value| self.is_stored_in_half(value, kept))
     }
+}
 
-    fn is_futile(&self, kept: &Kept) -> bool {
+impl Remedy for Conversion {
+    fn source(&self) -> &Model {
+        &self.typed().graph.model
+    }
+
+    fn build(&self, part: &Part) -> Result<ModelProto, RepairError> {
+        self.build_keeping(&part.kept)
+    }
+
+    fn choose(&self, part: &mut Part, aim: Target, bench: &Bench) -> Result<(), RepairError> {
+        self.search(part, aim, bench)
+    }
+
+    fn shift(&self, part: &mut Part, layer: usize, _: Option<Rung>, bench: &Bench) -> Result<(), RepairError> {
+        let node = part.layers[layer].id;
+        if !part.kept.remove(&node) {
+            part.kept.insert(node);
+        }
+        part.measure(bench)
+    }
+
+    fn exclusions(&self, part: &Part) -> Option<Vec<String>> {
+        Some(
+            part.kept()
+                .flat_map(|layer| layer.nodes.clone())
+                .chain(self.fixed_nodes())
+                .collect(),
+        )
+    }
+
+    fn keeps_everything(&self, part: &Part) -> bool {
+        self.leaves_nothing_in_half(&part.kept)
+    }
+
+    fn is_futile(&self, part: &Part) -> bool {
         let has_weights = || self.typed().graph.values.keys().any(|value| self.is_weight(value));
-        (self.is_searched || has_weights()) && self.keeps_everything(kept)
+        (self.is_searched || has_weights()) && self.keeps_everything(part)
     }
 }

@@ -86,7 +86,7 @@ impl Conversion {
             if nodes.is_empty() {
                 continue;
             }
-            if !self.after_search(keep, &nodes).keeps_everything(&part.kept_and(&nodes)) {
+            if !self.after_search(keep, &nodes).leaves_nothing_in_half(&part.kept_and(&nodes)) {
                 return Ok(Some((keep, nodes)));
             }
             if !lacks_only_room {
@@ -99,7 +99,9 @@ impl Conversion {
     /// Few nodes that reach the aim when they are kept too. None, if not even all of them do.
     fn needed(&self, keep: Keep, part: &Part, aim: Target, bench: &Bench) -> Result<Vec<NodeId>, RepairError> {
         let suffices = |more: &[NodeId]| -> Result<bool, RepairError> {
-            let point = bench.measure(&self.after_search(keep, more), &part.kept_and(more), &part.calls)?;
+            let kept = part.kept_and(more);
+            let model = self.after_search(keep, more).build_keeping(&kept)?;
+            let point = bench.measure(self.source(), model, kept.len(), &part.calls)?;
             let count = counted(point.kept, "node");
             let note = format!("{}: {count} kept: {}", part.component, point.score.text(aim));
             bench.progress.note(note);
@@ -139,7 +141,7 @@ impl Conversion {
             in_half.iter().copied().filter(is_listed).collect()
         };
         let run = |ops: &[&str]| {
-            let model = self.build(&kept.iter().copied().chain(nodes_of(ops)).collect())?;
+            let model = self.build_keeping(&kept.iter().copied().chain(nodes_of(ops)).collect())?;
             Trial::load(&graph.model, model, &bench.exact)?.score(std::slice::from_ref(call))
         };
         let runs = |ops: &[&str]| {

@@ -1,85 +1,127 @@
 //! Why a layer loses accuracy: which of its tensors is rounded worst.
 
-use std::iter::zip;
+use std::collections::HashMap;
 
 use super::{
-    identity::WeightTally,
-    matching::{Cut, Matching, Span, operands_of},
+    matching::{Cut, Matching, Span},
+    rescaling::{WeightPair, weight_pairs},
     rounding::{Rounded, Rounding, extremes},
 };
 use crate::{
-    engine::{probe::Values, repair::Layer, weights::Dequantised},
+    engine::{probe::Values, repair::Spread},
     graph::operators::{Encoding, NodeId, ValueId},
-    tensor::{Squares, Tensor, compare::tolerance::initializers::CORRECTED_STEPS},
+    tensor::Tensor,
 };
 
 /// These give their first operand a range of 8 bits as they run.
 const DYNAMIC_QUANTISERS: [&str; 3] = ["DynamicQuantizeLinear", "DynamicQuantizeLSTM", "DynamicQuantizeMatMul"];
 
-/// Gives the layer its reason and its histogram, if one of its tensors can be blamed.
-///
-/// `exact` has the reference's values around the span. Each weight that is compared is counted in `tally`.
-pub fn explain(layer: &mut Layer, matching: &Matching, span: &Span, exact: &Values, tally: &mut WeightTally) {
-    let operands = operands_of(&matching.quantised, &span.quantised_nodes);
-    let mut roundings: Vec<_> = operands.filter_map(|value| weight(matching, span, value, tally)).collect();
+/// The tensor of a span that is rounded worst.
+pub struct Explanation {
+    pub why: String,
+    pub spread: Spread,
+    /// The mean over its channels, as a share of their power.
+    pub error: f64,
+}
+
+/// By span. `None` if it has no tensor to blame.
+#[derive(Default)]
+pub struct Explanations(HashMap<usize, Option<Explanation>>);
+
+/// Explains each quantised span as a sweep of the reference passes it.
+pub struct Explainer<'a> {
+    matching: &'a Matching,
+    /// By the reference's node: the spans that it lies in.
+    spans_at: HashMap<NodeId, Vec<usize>>,
+    /// The values at the cuts of the spans that the sweep is in.
+    gathered: HashMap<usize, Values>,
+    explained: Explanations,
+}
+
+impl<'a> Explainer<'a> {
+    pub fn new(matching: &'a Matching) -> Self {
+        let mut spans_at = HashMap::<_, Vec<_>>::new();
+        for (index, span) in matching.spans.iter().enumerate().filter(|(_, span)| span.is_quantised) {
+            span.original_nodes
+                .iter()
+                .for_each(|&node| spans_at.entry(node).or_default().push(index));
+        }
+        Self {
+            matching,
+            spans_at,
+            gathered: HashMap::new(),
+            explained: Explanations::default(),
+        }
+    }
+
+    /// `values` has what the reference's node read and made.
+    pub fn observe(&mut self, node: NodeId, values: &Values) {
+        for &index in self.spans_at.get(&node).into_iter().flatten() {
+            if self.explained.0.contains_key(&index) {
+                continue;
+            }
+            let span = &self.matching.spans[index];
+            let at_hand = span
+                .cuts()
+                .filter_map(|cut| Some((cut.original, values.get(&cut.original)?.clone())));
+            self.gathered.entry(index).or_default().extend(at_hand);
+            if span.original_nodes.last() == Some(&node) {
+                let exact = self.gathered.remove(&index).unwrap_or_default();
+                self.explained.0.insert(index, explain(self.matching, span, &exact));
+            }
+        }
+    }
+
+    pub fn finish(self) -> Explanations {
+        self.explained
+    }
+}
+
+impl Explanations {
+    /// Of the worst of these spans. `None` if no sweep has reached any.
+    pub fn take(&mut self, spans: &[usize]) -> Option<Option<Explanation>> {
+        let reached: Vec<_> = spans.iter().filter_map(|index| self.0.remove(index)).collect();
+        (!reached.is_empty()).then(|| reached.into_iter().flatten().max_by(|a, b| a.error.total_cmp(&b.error)))
+    }
+}
+
+/// `exact` has the reference's values around the span.
+fn explain(matching: &Matching, span: &Span, exact: &Values) -> Option<Explanation> {
+    let mut roundings: Vec<_> = weight_pairs(matching, span).map(|pair| weight(matching, pair)).collect();
     for (cuts, role) in [(&span.reads, "input"), (&span.makes, "output")] {
         let rounding = |cut: &Cut| activation(matching, span, cut, role, exact.get(&cut.original)?);
         roundings.extend(cuts.iter().filter_map(rounding));
     }
     let by_channel = roundings.iter().flat_map(Rounding::by_channel);
-    if let Some(worst) = by_channel.max_by(|a, b| a.mean_error().total_cmp(&b.mean_error())) {
-        layer.why = worst.text();
-        layer.spread = Some(worst.rounding.spread());
-    }
+    let worst = by_channel.max_by(|a, b| a.mean_error().total_cmp(&b.mean_error()))?;
+    Some(Explanation {
+        why: worst.text(),
+        spread: worst.rounding.spread(),
+        error: worst.mean_error(),
+    })
 }
 
-/// `None` unless the value is a quantised weight, and the reference's span reads one of its shape.
-fn weight(matching: &Matching, span: &Span, value: ValueId, tally: &mut WeightTally) -> Option<Rounding> {
-    let decoded = Dequantised::of_initializer(&matching.quantised, value).filter(|decoded| decoded.values.len() > 1)?;
-    let (original, exact) = nearest_original(matching, span, &decoded)?;
-    let name = &matching.reference.values[original].name;
-
-    let errors = zip(&exact, &decoded.values).map(|(exact, rounded)| (exact - rounded).abs());
-    let strays = zip(errors, &decoded.grid.steps).filter(|&(error, step)| error > CORRECTED_STEPS * step);
-    tally.compared += 1;
-    if strays.count() * 4 > exact.len() {
-        tally.foreign.push(name.to_string());
+fn weight(matching: &Matching, mut pair: WeightPair) -> Rounding {
+    let name = &matching.reference.values[pair.original].name;
+    let mut subject = format!("its weights `{name}`");
+    if let Some(factors) = matching.rescaling.factors.get(&pair.original) {
+        factors.apply(&mut pair.exact);
+        subject = format!("its rescaled weights `{name}`");
     }
-
+    let decoded = pair.decoded;
     let half_step = decoded.grid.largest_step() / 2.0;
     let (low, high) = extremes(&decoded.values);
-    Some(Rounding {
-        subject: format!("its weights `{name}`"),
+    Rounding {
+        subject,
         axes: if decoded.shape.len() > 1 { vec![0, 1] } else { vec![1] },
         shape: decoded.shape,
-        exact,
+        exact: pair.exact,
         rounded: Rounded {
             values: decoded.values,
             range: (low - half_step, high + half_step),
             bits: decoded.grid.bits,
         },
-    })
-}
-
-/// Of the constants that the reference's span reads, the nearest, with its elements in the order of the decoded ones.
-fn nearest_original(matching: &Matching, span: &Span, decoded: &Dequantised) -> Option<(ValueId, Vec<f32>)> {
-    let reference = &matching.reference;
-    let mut candidates = Vec::new();
-    for value in operands_of(reference, &span.original_nodes) {
-        let Some(tensor) = reference.constant(value).filter(|tensor| tensor.dtype().is_float()) else {
-            continue;
-        };
-        // An exporter may store the matrix either way round.
-        if tensor.rank() == 2 && tensor.shape().iter().rev().eq(&decoded.shape) {
-            candidates.push((value, tensor.permuted(&[1, 0])));
-        }
-        if tensor.shape() == decoded.shape {
-            candidates.push((value, tensor));
-        }
     }
-    let error = |exact: &[f32]| Squares::of(exact, &decoded.values).error;
-    let as_floats = candidates.into_iter().map(|(value, tensor)| (value, tensor.to_f32()));
-    as_floats.min_by(|(_, a), (_, b)| error(a).total_cmp(&error(b)))
 }
 
 /// `None` if the layer has the value as floats.

@@ -1,196 +1,124 @@
 //! The damage that each quantised layer does to the final outputs, by experiment.
 //!
-//! A layer runs alone, on the reference's cached activations. Its error is then added at that place in the reference,
-//! which has an input for each such place. So one session serves all the experiments.
+//! One graph has every layer in both forms, and an input that says which layer is the quantised one. So one session
+//! serves all the experiments, inside a branch or a loop too.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::{
-    activations::Activations,
-    cause::explain,
-    identity::WeightTally,
-    matching::{Cut, Matching, Span},
+    matching::{Matching, Span},
+    restoration::Restoration,
 };
 use crate::{
     engine::{
-        context::Note,
-        probe::{Call, Prober, Values},
+        probe::Call,
         repair::{
-            Layer, RepairError,
+            RepairError,
             bench::{Bench, Trial},
-            error::WrongReference,
-            score::{Score, Scorer},
+            score::Score,
         },
     },
-    format::onnx::proto::{ModelProto, NodeProto, ValueInfoProto},
-    graph::{
-        edit::{Draft, Splice},
-        operators::{NodeId, ValueId},
-    },
+    format::onnx::proto::{NodeProto, ValueInfoProto},
     tensor::{DType, Tensor},
 };
 
-/// What all the experiments on one graph share.
-struct Experiments<'a> {
-    matching: &'a Matching,
-    calls: &'a [Call],
-    activations: Activations,
-    /// The reference, with its taps.
-    reference: Trial,
-    taps: Vec<Tap>,
-    /// Of the quantised graph.
-    prober: Prober,
+pub struct Switchboard {
+    trial: Trial,
+    /// The name of its input.
+    choice: String,
 }
 
-/// An input of the reference that is added to one of its values.
-struct Tap {
-    value: ValueId,
-    name: String,
-    dtype: DType,
-}
+impl Switchboard {
+    /// `layers` has the spans of each.
+    pub fn load(matching: &Matching, layers: &[&[usize]], bench: &Bench) -> Result<Self, RepairError> {
+        let numbered = layers.iter().enumerate();
+        let spans = numbered.flat_map(|(layer, spans)| spans.iter().map(move |&span| (span, layer)));
+        let mut spans: Vec<_> = spans.filter(|&(span, _)| matching.spans[span].is_quantised).collect();
+        spans.sort_unstable();
+        let all: HashSet<_> = spans.iter().map(|&(span, _)| span).collect();
 
-fn tapped(matching: &Matching) -> (ModelProto, Vec<Tap>) {
-    let reference = &matching.reference;
-    let types = reference.types();
-    let cuts = matching.spans.iter().flat_map(|span| &span.makes);
-    let made: HashSet<_> = cuts.map(|cut| cut.original).collect();
-    let mut draft = Draft::of(&reference.model);
-    let mut splice = Splice::beside(&draft.graph);
-    let mut taps = Vec::new();
-    for &node in &reference.main().order {
-        let mut proto = reference.proto(node).clone();
-        let mut sums = Vec::new();
-        for (position, value) in reference.nodes[node].results().filter(|(_, value)| made.contains(value)) {
-            let Some(dtype) = types[value].filter(|dtype| dtype.is_float()) else {
-                continue;
-            };
-            let result = &reference.values[value].name;
-            let name = splice.names.like(&format!("{result}_error"));
-            let exact = splice.set_aside(&mut proto.output[position]);
-            sums.push(NodeProto::of("Add", &[&exact, &name], result));
-            draft.graph.input.push(ValueInfoProto::of_any_shape(&name, dtype));
-            taps.push(Tap { value, name, dtype });
+        let mut restoration = Restoration::taking_over(matching, &all);
+        let choice = restoration.added.names.like("quantised_layer");
+        restoration
+            .draft
+            .graph
+            .input
+            .push(ValueInfoProto::of_any_shape(&choice, DType::I32));
+        let made: HashSet<_> = spans
+            .iter()
+            .flat_map(|&(span, _)| &matching.spans[span].makes)
+            .map(|cut| cut.original)
+            .collect();
+        let mut set_aside = HashMap::new();
+        for &(span, _) in &spans {
+            restoration.copy_span(&matching.spans[span], |node, mut proto, splice| {
+                let cuts = matching.reference.nodes[node]
+                    .results()
+                    .filter(|(_, value)| made.contains(value));
+                for (position, value) in cuts {
+                    let name = proto.output[position].clone();
+                    set_aside.insert(value, (name, splice.set_aside(&mut proto.output[position])));
+                }
+                splice.push(proto);
+            })?;
         }
-        splice.push(proto);
-        sums.into_iter().for_each(|sum| splice.push(sum));
-    }
-    draft.graph.node = splice.end_body();
-    (draft.into_proto(), taps)
-}
-
-impl Tap {
-    /// Its input, which is 0 unless `errors` has its value.
-    fn input(&self, errors: &mut Values) -> (String, Tensor) {
-        let zero = || Tensor::from_f32(Vec::new(), [0.0]).cast(self.dtype);
-        (self.name.clone(), errors.remove(&self.value).unwrap_or_else(zero))
-    }
-}
-
-impl<'a> Experiments<'a> {
-    /// `largest` is the call that the probers' batches are planned for.
-    fn prepare(matching: &'a Matching, calls: &'a [Call], largest: &Call, bench: &Bench) -> Result<Self, RepairError> {
-        let prober = |graph| largest.on(graph).exact_prober(&bench.exact.uncounted());
-        bench.progress.note("caching the reference's activations".into());
-        let activations = Activations::take(matching, calls, &mut prober(&matching.reference)?)?;
-        let (proto, taps) = tapped(matching);
-        Ok(Self {
-            matching,
-            calls,
-            activations,
-            reference: Trial::load(&matching.reference.model, proto, &bench.exact)?,
-            taps,
-            prober: prober(&matching.quantised)?,
-        })
+        for (span, layer) in spans {
+            let span = &matching.spans[span];
+            let names: Vec<_> = span.makes.iter().map(|cut| &set_aside[&cut.original]).collect();
+            add_switches(&mut restoration, matching, span, &names, (&choice, layer));
+        }
+        let trial = Trial::load(&matching.quantised.model, restoration.finish()?, &bench.exact)?;
+        Ok(Self { trial, choice })
     }
 
     /// The outputs with only this layer quantised.
-    fn damage_of(&mut self, span: &Span) -> Result<Score, RepairError> {
-        let mut scorer = Scorer::default();
-        for (index, call) in self.calls.iter().enumerate() {
-            let exact = self.activations.around(span, index)?;
-            let mut errors = self.errors_of(span, exact)?;
-            let inputs: Vec<_> = self.taps.iter().map(|tap| tap.input(&mut errors)).collect();
-            scorer.absorb(self.reference.run(call, &inputs)?);
-        }
-        Ok(scorer.score())
-    }
-
-    /// By the reference's value: what the quantised layer adds to it.
-    fn errors_of(&mut self, span: &Span, exact: Values) -> Result<Values, RepairError> {
-        let matching = self.matching;
-        let operand = |cut: &Cut| Some((cut.value, matching.encoded(cut, exact.get(&cut.original)?)));
-        let wanted: Vec<_> = span.makes.iter().map(|cut| cut.value).collect();
-        let operands = span.reads.iter().filter_map(operand).collect();
-        let made = self.prober.evaluate(&operands, &wanted)?;
-
-        let mut errors = Values::new();
-        for cut in &span.makes {
-            let exact = exact.get(&cut.original).filter(|exact| exact.dtype().is_float());
-            let Some((made, exact)) = made.get(&cut.value).zip(exact) else {
-                continue;
-            };
-            if made.shape() != exact.shape() {
-                return Err(RepairError::WrongReference(WrongReference::Shape {
-                    name: matching.reference.values[cut.original].name.to_string(),
-                    reference: exact.to_string(),
-                    quantised: made.to_string(),
-                }));
-            }
-            let floats = cut.decoded(made).to_f32();
-            let differences = floats.iter().zip(exact.to_f32()).map(|(made, exact)| made - exact);
-            errors.insert(cut.original, Tensor::from_f32(exact.shape().to_vec(), differences).cast(exact.dtype()));
-        }
-        Ok(errors)
+    pub fn damage_of(&mut self, layer: usize, calls: &[Call]) -> Result<Score, RepairError> {
+        self.trial.score_with(calls, &[(self.choice.clone(), number(layer))])
     }
 }
 
-/// The worst first. The ranking so far is shown as it grows.
-pub fn rank(matching: &Matching, calls: &[Call], bench: &Bench) -> Result<Vec<Layer>, RepairError> {
-    let size = |&index: &usize| calls[index].outputs.values().map(Tensor::len).sum::<usize>();
-    let largest = (0..calls.len()).max_by_key(size).expect("an invoked graph has a call");
-    let mut experiments = Experiments::prepare(matching, calls, &calls[largest], bench)?;
-
-    let graph = &matching.reference;
-    let varies = graph.varying();
-    let can_be_excluded =
-        |&node: &NodeId| graph.nodes[node].makes().any(|value| varies[value]) && !graph.proto(node).name().is_empty();
-    let mut layers = Vec::<Layer>::new();
-    let mut weights = WeightTally::default();
-    bench.progress.expect(matching.spans.len() as u64);
-    for span in &matching.spans {
-        let excluded = span.original_nodes.iter().copied().filter(can_be_excluded);
-        let names = excluded.flat_map(|node| names_for_quantiser(matching, node)).collect();
-        let mut layer = Layer::new(graph, span.node, "the rounding inside it".into(), names);
-        explain(&mut layer, matching, span, &experiments.activations.around(span, largest)?, &mut weights);
-        // Once most layers are foreign, the others are not worth their experiments.
-        if weights.foreign.len() * 2 > matching.spans.len() {
-            weights.check()?;
-        }
-        let score = experiments.damage_of(span)?;
-        let is_as_bad = |other: &Layer| other.damage.as_ref().is_some_and(|other| other.damage() >= score.damage());
-        let place = layers.partition_point(is_as_bad);
-        layer.damage = Some(score);
-        layers.insert(place, layer);
-        bench.progress.show(layers.iter().map(note_of));
-        bench.progress.advance(1)?;
-    }
-    weights.check()?;
-    Ok(layers)
+fn number(layer: usize) -> Tensor {
+    Tensor::from_i64(Vec::new(), [layer as i64]).cast(DType::I32)
 }
 
-/// `quantize_dynamic` turns a `Gemm` into a `MatMul` with a suffix to its name, before it looks at its list.
-fn names_for_quantiser(matching: &Matching, node: NodeId) -> Vec<String> {
-    let name = matching.reference.label(node);
-    let renamed = format!("{name}_MatMul");
+/// `names` has, for each cut that the span makes, the name that its readers know and that of the exact value.
+fn add_switches(
+    restoration: &mut Restoration,
+    matching: &Matching,
+    span: &Span,
+    names: &[&(String, String)],
+    (choice, layer): (&str, usize),
+) {
     let quantised = &matching.quantised;
-    let has_new_name = |&node: &NodeId| quantised.proto(node).name().starts_with(&renamed);
-    let is_renamed = matching.reference.proto(node).is("Gemm") && quantised.order.iter().any(has_new_name);
-    if is_renamed { vec![name, renamed] } else { vec![name] }
-}
+    let own_number = restoration.added.constant(&number(layer), "layer");
+    let is_chosen = restoration.added.add("Equal", &[choice, &own_number], "is_chosen");
+    for (cut, (name, exact)) in span.makes.iter().zip(names) {
+        restoration.added.begin_body();
+        let mut renamed = HashMap::<String, String>::new();
+        for &node in &span.quantised_nodes {
+            let mut proto = NodeProto { name: None, ..quantised.proto(node).clone() };
+            for input in &mut proto.input {
+                *input = renamed.get(input).unwrap_or(input).clone();
+            }
+            for output in proto.output.iter_mut().filter(|output| !output.is_empty()) {
+                let fresh = restoration.added.names.like(output);
+                renamed.insert(std::mem::replace(output, fresh.clone()), fresh);
+            }
+            restoration.added.push(proto);
+        }
+        let mut rounded = renamed[&*quantised.values[cut.value].name].clone();
+        if let Some(encoding) = &cut.encoding {
+            let decoded = restoration.added.names.like(&format!("{name}_rounded"));
+            restoration.add_decoder(cut, encoding, &rounded, &decoded);
+            rounded = decoded;
+        }
+        let quantised_nodes = restoration.added.end_body();
 
-fn note_of(layer: &Layer) -> Note {
-    Note {
-        subject: layer.name.clone(),
-        result: layer.damage.as_ref().map(Score::damage_text),
+        let kept = restoration.added.names.like(&format!("{name}_kept"));
+        let switch = NodeProto::of("If", &[&is_chosen], name)
+            .with_branch("then_branch", quantised_nodes, &rounded)
+            .with_branch("else_branch", vec![NodeProto::of("Identity", &[exact], &kept)], &kept);
+        restoration.added.push(switch);
     }
+    restoration.place(quantised.values[span.makes[0].value].body);
 }

@@ -1,4 +1,4 @@
-//! Cutting a quantised graph and its reference into the same layers.
+//! Cutting a quantised graph and its reference into the same layers, at any depth.
 //!
 //! A *cut* is a value that both graphs have, perhaps as integers in the quantised one. A *span* is what each graph does
 //! between cuts.
@@ -10,15 +10,15 @@ use std::{
 
 use typed_index_collections::TiVec;
 
-use super::identity::{check_float_weights, check_ports};
+use super::{identity::check_ports, rescaling::Rescaling};
 use crate::{
     engine::{
         probe::pairs::{is_op, pairs, principal},
         repair::RepairError,
     },
     finding::Unchecked,
-    graph::operators::{Encoding, MAIN, NodeId, Operators, ValueId},
-    tensor::{DType, Tensor},
+    graph::operators::{BodyId, Encoding, MAIN, NodeId, Operators, Source, ValueId},
+    tensor::DType,
 };
 
 #[derive(Clone)]
@@ -30,11 +30,13 @@ pub struct Cut {
     pub encoding: Option<Encoding>,
 }
 
-/// A span that is quantised.
 pub struct Span {
     /// The reference's node that it is named after.
     pub node: NodeId,
+    /// Whether the quantiser has changed it.
+    pub is_quantised: bool,
     pub reads: Vec<Cut>,
+    /// One node of the reference makes them all.
     pub makes: Vec<Cut>,
     /// In the order of the reference.
     pub original_nodes: Vec<NodeId>,
@@ -47,24 +49,17 @@ pub struct Matching {
     pub quantised: Arc<Operators>,
     /// Of the quantised graph's values.
     pub types: TiVec<ValueId, Option<DType>>,
+    /// By the reference's body: the quantised graph's.
+    pub bodies: HashMap<BodyId, BodyId>,
     /// By the reference's value.
     pub cuts: HashMap<ValueId, Cut>,
     pub spans: Vec<Span>,
+    pub rescaling: Rescaling,
     pub unchecked: Vec<Unchecked>,
 }
 
 /// The cuts, by their value in the quantised graph.
 type CutsByValue<'a> = HashMap<ValueId, &'a Cut>;
-
-impl Cut {
-    /// The floats that a tensor of the quantised graph stands for.
-    pub fn decoded(&self, tensor: &Tensor) -> Tensor {
-        match &self.encoding {
-            Some(encoding) => encoding.decode(tensor),
-            None => tensor.clone(),
-        }
-    }
-}
 
 impl Span {
     pub fn cuts(&self) -> impl Iterator<Item = &Cut> {
@@ -79,26 +74,51 @@ pub fn operands_of(graph: &Operators, nodes: &[NodeId]) -> impl Iterator<Item = 
 /// The nodes between the cuts and `wanted`, in order.
 fn between(graph: &Operators, wanted: &[ValueId], is_cut: impl Fn(ValueId) -> bool) -> Vec<NodeId> {
     let needed = graph.needed_for(wanted, |value| is_cut(value) && !wanted.contains(&value));
-    graph.main().order.iter().copied().filter(|&node| needed[node]).collect()
+    graph.order.iter().copied().filter(|&node| needed[node]).collect()
+}
+
+/// A quantiser may rename an `If` or a `Loop`, and keeps the names of its outputs and its attributes.
+fn paired_bodies(reference: &Operators, quantised: &Operators) -> HashMap<BodyId, BodyId> {
+    let mut bodies = HashMap::from([(MAIN, MAIN)]);
+    for &holder in reference.order.iter().filter(|&&node| reference.nodes[node].is_holder()) {
+        let operator = &reference.nodes[holder];
+        let twin = bodies.get(&operator.body).and_then(|&body| {
+            let result = &reference.values[operator.makes().next()?].name;
+            quantised.producer(quantised.find_in(body, result)?)
+        });
+        for &inner in &operator.bodies {
+            let mut candidates = twin.iter().flat_map(|&twin| &quantised.nodes[twin].bodies);
+            let same = candidates.find(|&&other| quantised.attribute_of(other) == reference.attribute_of(inner));
+            bodies.extend(same.map(|&same| (inner, same)));
+        }
+    }
+    bodies
 }
 
 impl Matching {
     pub fn of(reference: &Arc<Operators>, quantised: &Arc<Operators>) -> Result<Self, RepairError> {
         check_ports(reference, quantised)?;
-        check_float_weights(reference, quantised)?;
         let reference = reference.without_functions()?;
         let quantised = quantised.without_functions()?;
         let mut matching = Self {
             types: quantised.types(),
+            bodies: paired_bodies(&reference, &quantised),
             cuts: HashMap::new(),
             spans: Vec::new(),
+            rescaling: Rescaling::default(),
             unchecked: Vec::new(),
             reference,
             quantised,
         };
         matching.find_cuts();
         matching.find_spans();
-        if matching.spans.is_empty() {
+        matching.rescaling = Rescaling::of(&matching)?;
+        if !matching.rescaling.is_empty() {
+            let Self { reference, rescaling, cuts, .. } = &mut matching;
+            cuts.retain(|&value, _| !rescaling.values.contains(&value) || reference.is_result(value));
+            matching.find_spans();
+        }
+        if !matching.spans.iter().any(|span| span.is_quantised) {
             let skipped = matching.unchecked.first().map(Unchecked::to_string);
             let why = skipped.unwrap_or_else(|| "no quantised layer has a counterpart in it".into());
             return Err(RepairError::NothingRestorable { why });
@@ -107,16 +127,16 @@ impl Matching {
     }
 
     fn find_cuts(&mut self) {
-        let Self { reference, quantised, types, cuts, .. } = self;
+        let Self { reference, quantised, types, bodies, cuts, .. } = self;
         let varies = reference.varying();
         let original_types = reference.types();
+        let original_bodies: HashMap<_, _> = bodies.iter().map(|(&original, &body)| (body, original)).collect();
         for (value, pair) in pairs(reference, quantised) {
-            let Some(original) = reference.find(&pair.name) else {
+            let body = original_bodies.get(&quantised.values[value].body);
+            let original = body.and_then(|&body| reference.find_in(body, &pair.name));
+            let Some(original) = original.filter(|&original| varies[original]) else {
                 continue;
             };
-            if quantised.values[value].body != MAIN || !varies[original] {
-                continue;
-            }
             // A quantiser may give a float's name to its integers.
             let is_other_type = types[value]
                 .zip(original_types[original])
@@ -125,8 +145,10 @@ impl Matching {
                 cuts.insert(original, Cut { original, value, encoding: pair.encoding });
             }
         }
-        for (original, _) in reference.inputs().filter(|&(_, has_default)| !has_default) {
-            if let Some(value) = quantised.find(&reference.values[original].name) {
+        for (original, input) in reference.values.iter_enumerated() {
+            if matches!(input.source, Source::Input { default: None, .. })
+                && let Some(value) = bodies.get(&input.body).and_then(|&body| quantised.find_in(body, &input.name))
+            {
                 cuts.insert(original, Cut { original, value, encoding: None });
             }
         }
@@ -134,51 +156,64 @@ impl Matching {
 
     fn find_spans(&mut self) {
         let by_value: CutsByValue = self.cuts.values().map(|cut| (cut.value, cut)).collect();
-        for maker in self.reference.main().nodes.iter() {
-            let made = self.reference.nodes[maker].makes();
-            let makes: Vec<_> = made.filter_map(|value| self.cuts.get(&value)).cloned().collect();
-            if makes.is_empty() {
+        let (mut spans, mut unchecked) = (Vec::new(), Vec::new());
+        for &maker in &self.reference.order {
+            let operator = &self.reference.nodes[maker];
+            let makes: Vec<_> = operator.makes().filter_map(|value| self.cuts.get(&value)).cloned().collect();
+            // The nodes inside such a holder have spans of their own.
+            let is_entered = operator.bodies.iter().any(|body| self.bodies.contains_key(body));
+            if makes.is_empty() || is_entered {
                 continue;
             }
             match self.span_to(maker, makes, &by_value) {
-                Ok(span) => self.spans.extend(span),
-                Err(unchecked) => self.unchecked.push(unchecked),
+                Ok(span) => spans.extend(span),
+                Err(skipped) => unchecked.push(skipped),
             }
         }
+        (self.spans, self.unchecked) = (spans, unchecked);
     }
 
-    /// The span that ends in the cuts that one node of the reference makes. `None` if nothing in it is quantised.
+    /// The span that ends in the cuts that one node of the reference makes. `None` if it cannot be replaced, and need not.
     fn span_to(&self, maker: NodeId, makes: Vec<Cut>, by_value: &CutsByValue) -> Result<Option<Span>, Unchecked> {
         let Self { reference, quantised, cuts, .. } = self;
         let values: Vec<_> = makes.iter().map(|cut| cut.value).collect();
+        let originals: Vec<_> = makes.iter().map(|cut| cut.original).collect();
         let is_quantised_cut = |value| by_value.contains_key(&value);
         let is_original_cut = |value| cuts.contains_key(&value);
         let quantised_nodes = between(quantised, &values, is_quantised_cut);
-        if let Some(&holder) = quantised_nodes.iter().find(|&&node| self.holds_quantised(node)) {
-            let what = format!("the quantised layers inside {}", quantised.title(holder));
-            let why = "only layers of the main graph are ranked; try an export that is not merged";
-            return Err(Unchecked::new(what, why));
-        }
+        let original_nodes = between(reference, &originals, is_original_cut);
+
         // Turning a cut's integers back into floats is the last step of the layer that made them.
         let decodes_cut = |node: NodeId| {
             quantised.nodes[node].input(0).is_some_and(is_quantised_cut) && is_op(quantised, node, "DequantizeLinear")
         };
-        let rounds = |&node: &NodeId| quantised.quantises(node) && !decodes_cut(node);
-        if !quantised_nodes.iter().any(rounds) && makes.iter().all(|cut| cut.encoding.is_none()) {
-            return Ok(None);
-        }
+        let rounds = |&node: &NodeId| (quantised.quantises(node) && !decodes_cut(node)) || self.holds_quantised(node);
+        let is_quantised = quantised_nodes.iter().any(rounds)
+            || makes.iter().any(|cut| cut.encoding.is_some())
+            || original_nodes.iter().any(|&node| self.rescaling.touches(reference, node));
 
-        let originals: Vec<_> = makes.iter().map(|cut| cut.original).collect();
-        let original_nodes = between(reference, &originals, is_original_cut);
-        if let Some(&holder) = original_nodes.iter().find(|&&node| reference.nodes[node].is_holder()) {
-            return Err(Unchecked::new(reference.title(holder), "a layer that holds a subgraph is not ranked"));
+        let holder_among = |graph: &Operators, nodes: &[NodeId]| {
+            nodes
+                .iter()
+                .find(|&&node| graph.nodes[node].is_holder())
+                .map(|&node| graph.title(node))
+        };
+        if let Some(holder) = holder_among(reference, &original_nodes).or(holder_among(quantised, &quantised_nodes)) {
+            let why = "the other model has no node with the same subgraphs and outputs";
+            return if is_quantised {
+                Err(Unchecked::new(format!("the layers of {holder}"), why))
+            } else {
+                Ok(None)
+            };
         }
         let operands: BTreeSet<_> = operands_of(quantised, &quantised_nodes).collect();
         let given = operands.into_iter().filter(|value| !values.contains(value));
         let reads = given.filter_map(|value| by_value.get(&value).copied()).cloned().collect();
-        let node = principal(reference, maker, |name| reference.find(name).is_some_and(is_original_cut));
+        let body = reference.nodes[maker].body;
+        let node = principal(reference, maker, |name| reference.find_in(body, name).is_some_and(is_original_cut));
         Ok(Some(Span {
             node,
+            is_quantised,
             reads,
             makes,
             original_nodes,
@@ -192,23 +227,21 @@ impl Matching {
         graph.nodes[holder].is_holder() && graph.order.iter().any(is_quantised_inside)
     }
 
+    /// Whether the span means the same beside other layers that are replaced. A rescaled cache would not.
+    pub fn can_stay(&self, span: &Span) -> bool {
+        span.makes.iter().all(|cut| !self.rescaling.values.contains(&cut.original))
+    }
+
     /// The dtype of a value of the quantised graph that has an encoding.
     pub fn integer_type(&self, value: ValueId) -> DType {
         self.types[value].unwrap_or(DType::U8)
-    }
-
-    /// The reference's tensor at a cut, as the quantised graph holds it.
-    pub fn encoded(&self, cut: &Cut, exact: &Tensor) -> Tensor {
-        match &cut.encoding {
-            Some(encoding) => encoding.encode(exact, self.integer_type(cut.value)),
-            None => exact.clone(),
-        }
     }
 
     /// The nodes that turn a cut's integers into floats.
     pub fn decoders(&self, cut: &Cut) -> impl Iterator<Item = NodeId> {
         let graph = &self.quantised;
         let readers = graph.values[cut.value].readers.iter().copied();
-        readers.filter(|&node| is_op(graph, node, "DequantizeLinear") && graph.nodes[node].body == MAIN)
+        let body = graph.values[cut.value].body;
+        readers.filter(move |&node| is_op(graph, node, "DequantizeLinear") && graph.nodes[node].body == body)
     }
 }

@@ -1,6 +1,6 @@
 //! The elements of an output that mean nothing: masked logits, and the rows of padding.
 
-use crate::{engine::probe::Call, tensor::Tensor};
+use crate::engine::probe::Call;
 
 const MASK_INPUT: &str = "attention_mask";
 /// A number this low may be a masked logit. Counted as signal, it would drown the error of all the others.
@@ -10,20 +10,17 @@ const MASKED_RATIO: f32 = 20.0;
 /// The share by which two models may differ in the number that they mask with.
 const MASK_ROUNDING: f32 = 1e-3;
 
-/// As floats, with 0 in both where they agree that an element is masked.
-pub fn unmasked(reference: &Tensor, other: &Tensor) -> (Vec<f32>, Vec<f32>) {
-    let mut reference = reference.to_f32();
-    let mut other = other.to_f32();
+/// Puts 0 in both where they agree that an element is masked.
+pub fn unmask(reference: &mut [f32], other: &mut [f32]) {
     let highest = reference.iter().copied().fold(f32::NEG_INFINITY, f32::max);
     let threshold = MASKED.min(-highest.abs() * MASKED_RATIO);
     let agree = |reference: f32, other: f32| reference == other || (other / reference - 1.0).abs() < MASK_ROUNDING;
-    for (reference, other) in reference.iter_mut().zip(&mut other) {
+    for (reference, other) in reference.iter_mut().zip(other) {
         if *reference <= threshold && agree(*reference, *other) {
             *reference = 0.0;
             *other = 0.0;
         }
     }
-    (reference, other)
 }
 
 /// By row of an output `[batch, sequence, width]`: whether the attention mask calls it padding.

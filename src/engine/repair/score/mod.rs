@@ -5,14 +5,16 @@
 //! worst counts.
 
 mod channels;
+mod choices;
 mod masks;
 mod scorer;
 mod target;
 
 use channels::LEAST_CHANNEL;
+pub use choices::{Choices, is_named_as_logits};
 pub use scorer::{Scorer, judged_outputs, signal_to_noise};
 use serde::Serialize;
-pub use target::Target;
+pub use target::{Target, agreement_text};
 
 use crate::{finding::Unchecked, tensor::brief};
 
@@ -29,6 +31,9 @@ pub struct Score {
     pub worst_channel: String,
     /// The mean KL divergence of logits, in nats.
     pub kl: Option<f64>,
+    /// Of the outputs that are named as logits, or else of a lone output with a row for each sample.
+    #[serde(skip)]
+    pub choices: Option<Choices>,
     /// Whether an output is not even of the right shape. The error is infinite then.
     #[serde(skip)]
     pub is_misshapen: bool,
@@ -78,10 +83,22 @@ impl Score {
         if target.is_by_channel && self.worst_snr < self.snr {
             text += &format!(", and {} in {}", decibels(self.worst_snr), self.worst_channel);
         }
-        if let Some(kl) = self.kl {
-            text += &format!(", KL {}", brief(kl));
+        if let Some(choices) = self.shown_choices(target) {
+            text += &format!(", KL {}", brief(choices.kl()));
+            if target.agreement.is_some() {
+                text += &format!(", {}", agreement_text(choices.agreement()));
+            }
         }
         text
+    }
+
+    /// An output of another name counts as logits only for a user who asks for a figure of logits.
+    pub fn shown_choices(&self, target: Target) -> Option<Choices> {
+        if self.kl.is_some() || target.is_of_logits() {
+            self.choices
+        } else {
+            None
+        }
     }
 
     /// Takes the other's worst figures where they are worse. The means, which rank the layers, stay as they are.
@@ -92,6 +109,17 @@ impl Score {
         self.snr = self.snr.min(other.snr);
         self.is_misshapen |= other.is_misshapen;
         self.note_worst(other.worst_snr, || other.worst_channel.clone());
+    }
+
+    /// The same, with the worse of the two means too.
+    pub(super) fn worst_of(mut self, other: &Self, target: Target) -> Self {
+        let by_choices =
+            |score: &Self| (target.margin_of(f64::INFINITY, score.choices), score.choices.map(|it| -it.kl()));
+        if other.choices.is_some() && (self.choices.is_none() || by_choices(other) < by_choices(&self)) {
+            (self.kl, self.choices) = (other.kl, other.choices);
+        }
+        self.lower_to(other);
+        self
     }
 
     fn note_worst(&mut self, snr: f64, channel: impl FnOnce() -> String) {

@@ -2,21 +2,25 @@
 
 use std::collections::BTreeMap;
 
+use rayon::prelude::*;
+
 use super::{
     Score,
     channels::{Layout, OutputSums},
-    masks::{padding, unmasked},
+    choices::{Choices, is_named_as_logits},
+    masks::{padding, unmask},
 };
 use crate::{
     engine::probe::Call,
-    tensor::{DType, Tensor, compare::kl_divergence},
+    tensor::{DType, Tensor},
 };
 
 #[derive(Default)]
 pub struct Scorer {
     outputs: BTreeMap<String, OutputSums>,
-    /// Of each row of logits.
-    divergences: Vec<f64>,
+    choices: Choices,
+    /// Whether those are of outputs that are named as logits.
+    has_logits: bool,
     is_misshapen: bool,
     place: Option<String>,
     /// The worst figures of the single invocations that it has absorbed.
@@ -44,11 +48,6 @@ pub fn signal_to_noise(call: Option<&Call>, reference: &Tensor, other: &Tensor) 
 /// pixels or sound.
 fn is_categorical(dtype: DType) -> bool {
     matches!(dtype, DType::Bool | DType::String) || (dtype.is_integer() && dtype.size() > 2)
-}
-
-/// A graph says so in no other way: `logits`, `start_logits`, `pred_logits`.
-fn is_named_as_logits(output: &str) -> bool {
-    output.to_lowercase().contains("logits")
 }
 
 impl Scorer {
@@ -84,16 +83,21 @@ impl Scorer {
         let layout = Layout::of(shape);
         let width = shape.last().copied().unwrap_or(1);
         let is_logits = is_named_as_logits(name) && width > 1;
+        let may_be_logits = shape.len() == 2 && width > 1 && call.is_some_and(|call| call.outputs.len() == 1);
+        self.has_logits |= is_logits;
         let padding = call.and_then(|call| padding(call, shape)).unwrap_or_default();
-        let (reference, other) = unmasked(reference, other);
-        for (row, (reference, other)) in reference.chunks(width).zip(other.chunks(width)).enumerate() {
-            if padding.get(row) == Some(&true) {
-                continue;
-            }
-            output.add_row(&layout, row, reference, other);
-            if is_logits {
-                self.divergences.push(kl_divergence(reference, other));
-            }
+        let (mut reference, mut other) = (reference.to_f32(), other.to_f32());
+        let real_rows = (0..reference.len() / width).filter(|&row| padding.get(row) != Some(&true));
+        let span = |row: usize| row * width..(row + 1) * width;
+        if is_logits || may_be_logits {
+            let rows: Vec<_> = real_rows.clone().collect();
+            let of_row = |&row: &usize| Choices::of_row(&reference[span(row)], &other[span(row)]);
+            let each: Vec<_> = rows.par_iter().map(of_row).collect();
+            each.into_iter().for_each(|choices| self.choices += choices);
+        }
+        unmask(&mut reference, &mut other);
+        for row in real_rows {
+            output.add_row(&layout, row, &reference[span(row)], &other[span(row)]);
         }
     }
 
@@ -108,19 +112,21 @@ impl Scorer {
             Some(worst) => worst.lower_to(&score),
             None => self.worst = Some(score),
         }
-        self.divergences.extend(single.divergences);
+        self.choices += single.choices;
+        self.has_logits |= single.has_logits;
         for (name, output) in single.outputs {
             self.outputs.entry(name).or_default().absorb(output);
         }
     }
 
     pub fn score(&self) -> Score {
-        let rows = self.divergences.len();
+        let has_rows = self.choices.rows > 0;
         let mut score = Score {
             snr: f64::INFINITY,
             channel_snr: f64::INFINITY,
             worst_snr: f64::INFINITY,
-            kl: (rows > 0).then(|| self.divergences.iter().sum::<f64>() / rows as f64),
+            kl: (has_rows && self.has_logits).then(|| self.choices.kl()),
+            choices: has_rows.then_some(self.choices),
             is_misshapen: self.is_misshapen,
             place: self.place.clone(),
             ..Score::default()

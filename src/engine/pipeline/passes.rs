@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
+use super::{Generated, Request, TokenGenerator};
 use crate::{
     engine::{
         context::Cancelled,
-        pipeline::{Generated, Request, TokenGenerator},
         run::{Invocation, Invoker, Run, RunError},
     },
     tensor::Tensor,
 };
 
-/// It leaves the cache unchecked, and is no finding.
 #[derive(Debug, thiserror::Error)]
 pub enum PassError {
     #[error("the decoder did not run")]

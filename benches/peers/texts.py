@@ -1,0 +1,58 @@
+"""Model-written texts for the searches of `repair`, and others that no search sees."""
+
+SEARCHED = [
+    "The ferry leaves at dawn, unless the fog is too thick.",
+    "To make bread at home, you first need",
+    "The main causes of the French Revolution were",
+    "def fibonacci(n):",
+    "Dear Ms. Alvarez, thank you for your letter about",
+    "Water boils at a lower temperature on a mountain because",
+    "Once upon a time, in a village by the sea,",
+    "Interest rates rose by a quarter of a point, and",
+    "Question: What is 17 times 4? Answer:",
+    "The best way to learn a new language is",
+    "In the second half, the visiting team",
+    "A database index speeds up a query by",
+]
+UNSEEN = [
+    "The museum reopened on Friday after a long renovation, and",
+    "Photosynthesis is the process by which",
+    "import os\n\ndef list_files(folder):",
+    "My grandmother always said that",
+    "The train to Lisbon was late, so we",
+    "Three things to check before buying a used car are",
+    "The Roman Empire reached its greatest extent",
+    "If a triangle has two equal sides, then",
+    "The doctor looked at the results and",
+    "Climate scientists warn that",
+    "How do I change a flat tyre? First,",
+    "The novel opens with a description of",
+]
+SEARCHED_TASKS = [
+    "translate English to German: The house is wonderful.",
+    "Answer the question: What is the capital of Italy?",
+    "summarize: The council met on Monday and agreed to repair the old bridge, which has been closed since the flood.",
+    "Is this review positive or negative? The soup was cold and the waiter was rude.",
+    "translate English to French: I would like a cup of tea.",
+    "Write a sentence about a dog.",
+    "What do bees make?",
+    "Correct the grammar: She go to school every days.",
+    "Give a title for a story about a lost key.",
+    "Explain why the sky is blue.",
+    "translate English to Romanian: Where is the station?",
+    "Continue the story: The door opened slowly, and",
+]
+UNSEEN_TASKS = [
+    "translate English to German: My sister plays the violin.",
+    "Answer the question: Which planet is closest to the sun?",
+    "summarize: A storm cut power to thousands of homes on Tuesday, and crews worked all night to restore it.",
+    "Is this review positive or negative? A charming film with a clever ending.",
+    "translate English to French: The library closes at six.",
+    "Write a sentence about the rain.",
+    "What do cows drink?",
+    "Correct the grammar: They was happy to sees us.",
+    "Give a title for an article about cheap travel.",
+    "Explain why ice floats.",
+    "translate English to Romanian: I have two brothers.",
+    "Continue the story: The letter had no name on it, but",
+]
