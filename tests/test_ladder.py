@@ -212,7 +212,10 @@ def save_classifier(output="logits"):
 
 
 def divergence(inputs):
-    logs = [rows - np.log(np.exp(rows).sum(1, keepdims=True)) for rows in (output(path, inputs) for path in ("m.onnx", "out.onnx"))]
+    logs = [
+        rows - np.log(np.exp(rows).sum(1, keepdims=True))
+        for rows in (output(path, inputs) for path in ("m.onnx", "out.onnx"))
+    ]
     return (np.exp(logs[0]) * (logs[0] - logs[1])).sum(1).mean()
 
 
@@ -274,3 +277,60 @@ def test_a_list_for_the_quantiser_is_offered_only_where_it_gives_the_same_model(
     report = repair(*goal, "--precisions", "float32", inputs=ROWS)
     quantization.quantize_dynamic("m.onnx", "theirs.onnx", nodes_to_exclude=report["nodes_to_exclude"]["model"])
     assert np.array_equal(output("theirs.onnx", UNSEEN), output("out.onnx", UNSEEN))
+
+
+@pytest.mark.parametrize("weight, sign", [("w1", 1), ("w2", -1)])
+def test_a_weight_that_is_no_rounding_of_the_reference_is_named(weight, sign):
+    save_classifier()
+    quantization.quantize_dynamic("m.onnx", "q.onnx")
+    model = onnx.load("m.onnx")
+    stored = next(stored for stored in model.graph.initializer if stored.name == weight)
+    stored.raw_data = (2 * sign * onnx.numpy_helper.to_array(stored)).tobytes()
+    onnx.save(model, "m.onnx")
+    report = repair("q.onnx", "--reference", "m.onnx", "--min-snr", 30, inputs=ROWS)
+    assert report["sensitivity"][0]["why"] == f"its weights are no rounding of `{weight}`"
+    assert [finding["rule"] for finding in report["findings"]] == ["repair/reference"] and decibels(ROWS) > 29.5
+
+
+def test_a_reference_with_another_operator_is_refused():
+    save_classifier()
+    quantization.quantize_dynamic("m.onnx", "q.onnx")
+    model = onnx.load("m.onnx")
+    model.graph.node[1].op_type = "Sigmoid"
+    onnx.save(model, "m.onnx")
+    report = repair("q.onnx", "--reference", "m.onnx", inputs=ROWS, status=1)
+    assert "not quantised compute something else" in report["findings"][0]["message"]
+
+
+def test_four_bits_behind_dequantize_linear():
+    save_classifier()
+    quantiser = MatMulNBitsQuantizer(onnx.load("m.onnx"), block_size=32, quant_format=quantization.QuantFormat.QDQ)
+    quantiser.process()
+    quantiser.model.save_model_to_file("q.onnx")
+    repair("q.onnx", "--reference", "m.onnx", "--min-snr", 22, inputs=ROWS)
+    assert decibels(ROWS) > 21.5
+
+
+def test_weights_that_must_stay_exact_or_stay_in_the_file_are_left_alone():
+    text = """g (int64[n] ids) => (float[n,64,64] y) {
+        [index] places = Gather(indices, ids)  rows = Cast<to=7>(places)  [lookup] x = Gather(table, rows)
+        [shared] p = MatMul(x, w)  mean = ReduceMean(w)  y = Add(p, mean) }"""
+    indices = np.random.default_rng(0).integers(0, 100, (40, WIDTH)).astype(np.float32)
+    save(text, indices=indices, table=noise(100, WIDTH), w=matrix(1))
+    report = smallest("--min-snr", 30, inputs={"ids": np.arange(40)})
+    rungs = report["precisions"]["model"]
+    assert rungs["index"] == "float32" and rungs["lookup"].startswith("int8") and "shared" not in rungs
+
+
+def test_an_error_too_small_to_square_in_float32_counts():
+    text, weights, inputs = READERS["MatMul"]
+    save(text, w=weights["w"] * np.float32(1e-25))
+    assert smallest("--min-snr", 25, inputs=inputs)["snr"] == pytest.approx(decibels(inputs), abs=1.5)
+
+
+def test_diagnose_finds_no_fault_in_a_written_model():
+    save_classifier()
+    smallest("--min-snr", 25, "--precisions", "int8-block", inputs=ROWS)
+    command = [os.environ["LINEAGE_TUI"], "diagnose", "out.onnx", "--reference", "m.onnx", "--input", "inputs.npz"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout

@@ -15,6 +15,7 @@ import generating
 import ggufs
 import recording
 import repairing
+import shrinking
 import tasks
 from measure import Setup
 
@@ -26,6 +27,7 @@ PARTS = {
     "Pictures, sentences and sound": tasks.measure,
     "Bisecting": bisecting.measure,
     "Repair": repairing.measure,
+    "Small models": shrinking.measure,
 }
 
 

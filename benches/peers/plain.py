@@ -53,7 +53,9 @@ class Continuations:
         for _ in range(NEW_TOKENS - 1):
             inputs = {"input_ids": np.array([new]), "attention_mask": np.ones((1, len(ids)), np.int64)}
             logits, *presents = session.run(names, inputs | cache)
-            cache = {name.replace("present", "past_key_values"): rows for name, rows in zip(names[1:], presents, strict=True)}
+            cache = {
+                name.replace("present", "past_key_values"): rows for name, rows in zip(names[1:], presents, strict=True)
+            }
             new = [int(logits[0, -1].argmax())]
             ids = ids + new
         return ids
@@ -68,13 +70,17 @@ class Continuations:
 def t5_answers(folder: Path, prompts: list[str]) -> list[list[int]]:
     """Greedy, through both branches of the merged decoder."""
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    encoder, decoder = (ort.InferenceSession(folder / f"{name}.onnx") for name in ("encoder_model", "decoder_model_merged"))
+    encoder, decoder = (
+        ort.InferenceSession(folder / f"{name}.onnx") for name in ("encoder_model", "decoder_model_merged")
+    )
     names = [port.name for port in decoder.get_outputs()]
     answers = []
     for prompt in prompts:
         ids = np.array([tokenizer.encode(prompt).ids])
         states = encoder.run(None, {"input_ids": ids, "attention_mask": np.ones_like(ids)})[0]
-        inputs = {"encoder_hidden_states": states, "encoder_attention_mask": np.ones_like(ids)} | empty_cache(decoder, 6, 64)
+        inputs = {"encoder_hidden_states": states, "encoder_attention_mask": np.ones_like(ids)} | empty_cache(
+            decoder, 6, 64
+        )
         tokens = [0]
         while len(tokens) <= NEW_TOKENS and tokens[-1] != 1:
             is_cached = len(tokens) > 1

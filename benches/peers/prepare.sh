@@ -25,6 +25,11 @@ for precision in fp32 int4; do
   genai/bin/python -m onnxruntime_genai.models.builder --input smol-checkpoint --output "smol-$precision" \
     --precision "$precision" --execution_provider cpu
 done
+for setting in k_quant_last k_quant_mixed; do
+  genai/bin/python -m onnxruntime_genai.models.builder --input smol-checkpoint --output "smol-$setting" \
+    --precision int4 --execution_provider cpu --extra_options "algo_config=$setting"
+done
+optimum/bin/optimum-cli export onnx --model google/flan-t5-small --task text2text-generation-with-past flan
 
 [ -d llama ] || micromamba create --yes --quiet --prefix "$PWD/llama" --channel conda-forge 'llama.cpp=9222=cpu*'
 # Only its conversion script is wanted, so nothing is compiled.

@@ -77,7 +77,7 @@ pub enum RepairError {
     NoGraphInvoked,
     #[error("{} is quantised already", path.display())]
     AlreadyQuantised { path: PathBuf },
-    #[error("{} has no weight of floats that is large enough to be made smaller", path.display())]
+    #[error("{} has no weight that we can make smaller", path.display())]
     NoWeights { path: PathBuf },
     #[error("--max-kl and --min-agreement are about logits, and the model gives {outputs}")]
     NoLogits { outputs: String },
@@ -122,12 +122,8 @@ pub enum WrongReference {
     FloatWeight { name: String },
     #[error("the quantised weights are not roundings of its {}", listed(names))]
     QuantisedWeights { names: Vec<String> },
-    #[error("its value `{name}` is {reference}, where the quantised model has {quantised}")]
-    Shape {
-        name: String,
-        reference: String,
-        quantised: String,
-    },
+    #[error("the nodes that are not quantised compute something else: with them alone, an output is {snr:.1} dB")]
+    Rest { snr: f64 },
 }
 
 fn only_in(ports: &BTreeSet<String>, others: &BTreeSet<String>) -> String {
@@ -194,9 +190,10 @@ impl From<RepairError> for Finding {
             E::BlankSamples | E::NoOutput { .. } | E::NoGraphInvoked => Self::error(&REPAIR_INPUTS, message),
             E::AlreadyQuantised { .. } => Self::error(&REPAIR_REFERENCE, message)
                 .help("start from the float model, or name that with --reference in place of --to".to_owned()),
-            E::NoWeights { .. } => Self::error(&REPAIR_TARGET, message),
+            E::NoWeights { .. } => Self::error(&REPAIR_TARGET, message)
+                .help("it must be a float32 or float16 matrix of 1,024 elements, which only layers read".to_owned()),
             E::NoLogits { .. } => Self::error(&REPAIR_TARGET, message).help(
-                "use --min-snr; logits have that word in their name, or are a lone output of two axes".to_owned(),
+                "use --min-snr; logits are named so or are a lone matrix, and have their classes last".to_owned(),
             ),
             E::CopyFails { .. } => Self::error(&RUN_KERNEL, message),
             E::TargetNotReached { .. } => Self::error(&REPAIR_TARGET, message),

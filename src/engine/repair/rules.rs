@@ -22,7 +22,7 @@ pub static RUN_UNNAMED: Rule = Rule {
 
 pub static REPAIR_REFERENCE: Rule = Rule {
     id: "repair/reference",
-    fires_when: "The reference is not the model that was quantised.",
+    fires_when: "The reference is not the model that was quantised. If only a few weights differ, it is a warning.",
     protects: "A repair against another model would silently make a third.",
     usual_cause: "The wrong file, another variant, or another exporter.",
     mend: "Name the float model that was given to the quantiser.",

@@ -64,6 +64,23 @@ fn port_of(graph: &Operators, name: &str) -> usize {
     closest.map_or(0, |(place, _)| place)
 }
 
+/// What rounding the inputs of a model's products to 8 bits may change in its output.
+const INTEGERS_FOR_FLOATS: f64 = 0.1;
+
+/// Whether a `MatMulNBits` on the way asks for integers, which it gets only once its codes are folded to a constant.
+fn gets_integer_kernel(graph: &Operators, value: ValueId) -> bool {
+    let waits_for_folding = |&node: &NodeId| {
+        let proto = graph.proto(node);
+        let asks = proto.op_type() == "MatMulNBits" && proto.find("accuracy_level").is_some_and(|level| level.i() == 4);
+        asks && graph.nodes[node].input(1).is_some_and(|codes| graph.producer(codes).is_some())
+    };
+    let kernels: Vec<_> = graph.order.iter().copied().filter(waits_for_folding).collect();
+    !kernels.is_empty() && {
+        let is_needed = graph.needed_for(&[value], |_| false);
+        kernels.iter().any(|&node| is_needed[graph.outermost(node)])
+    }
+}
+
 impl Output {
     fn new(name: String, tensor: Tensor, graph: &Operators, of_values: &TiSlice<ValueId, Arithmetic>) -> Self {
         let port = port_of(graph, &name);
@@ -71,10 +88,10 @@ impl Output {
         let arithmetic = value
             .map_or(Arithmetic::Exact, |value| of_values[value])
             .max(Arithmetic::of_type(tensor.dtype()));
-        let floor = if tensor.dtype().is_float() {
-            providers::floor(arithmetic)
-        } else {
-            0.0
+        let floor = match tensor.dtype().is_float() {
+            true if value.is_some_and(|value| gets_integer_kernel(graph, value)) => INTEGERS_FOR_FLOATS,
+            true => providers::floor(arithmetic),
+            false => 0.0,
         };
         Self {
             name,

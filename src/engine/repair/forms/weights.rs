@@ -81,6 +81,8 @@ pub struct Weight {
     pub uses: Vec<Use>,
     /// Several, if an exporter has untied it.
     holdings: Vec<Holding>,
+    /// Whether something else reads its floats, so that they stay in the file whatever is done.
+    is_pinned: bool,
 }
 
 pub struct Weights {
@@ -170,7 +172,22 @@ impl Weights {
                 weights.all[id].uses.push(found);
             }
         }
+        for id in weights.all.keys() {
+            let holdings = &weights.all[id].holdings;
+            weights.all[id].is_pinned = holdings.iter().any(|holding| weights.has_other_reader(holding.value));
+        }
         weights
+    }
+
+    fn has_other_reader(&self, value: ValueId) -> bool {
+        let graph = &self.graph;
+        let is_other = |(node, position): (NodeId, usize)| {
+            if graph.proto(node).is("Transpose") || graph.proto(node).is("Identity") {
+                return graph.nodes[node].makes().any(|copy| self.has_other_reader(copy));
+            }
+            self.read_by(node).all(|(_, read)| read.position != position)
+        };
+        graph.is_result(value) || graph.uses(value).any(is_other)
     }
 
     /// Unless an earlier one has the same values.
@@ -185,6 +202,7 @@ impl Weights {
             block: BLOCK_SIZES.into_iter().find(|&size| has_blocks && width.is_multiple_of(size)),
             uses: Vec::new(),
             holdings: vec![holding],
+            is_pinned: false,
         };
         let Some(twin) = self.all.position(|earlier| earlier.is_same_as(&weight, graph)) else {
             return self.all.push_and_get_key(weight);
@@ -248,7 +266,7 @@ impl Weight {
     }
 
     pub fn can_shrink(&self) -> bool {
-        self.len() >= FEWEST_ELEMENTS
+        self.len() >= FEWEST_ELEMENTS && !self.is_pinned
     }
 
     pub fn has_role(&self, role: Role) -> bool {

@@ -16,9 +16,10 @@ use crate::{
             forms::{Stock, Weights},
             graphs,
             quantised::{Explainer, Matched, Matching, match_graphs},
+            rules::REPAIR_REFERENCE,
         },
     },
-    finding::{Unchecked, listed},
+    finding::{Finding, Unchecked, listed},
     graph::{operators::Operators, workflow::ComponentId},
     tensor::counted,
 };
@@ -137,6 +138,7 @@ fn rated(
     repair
         .unchecked
         .extend(ladder.matching.iter().flat_map(|matching| matching.unchecked.clone()));
+    repair.warnings.extend(ladder.matching.as_ref().and_then(foreign_weights));
     repair.unchecked.extend(unreached(&name, &layers));
     let ladder = Arc::new(ladder);
     let mut part = Part {
@@ -152,6 +154,19 @@ fn rated(
     let speeds = ladder.survey(&mut part, repair.question.limits.time.is_some(), bench)?;
     ladder.speeds.get_or_init(|| speeds);
     Ok(part)
+}
+
+/// A quantiser may have damaged them, and then the repair is right. Only the user knows which file to believe.
+fn foreign_weights(matching: &Matching) -> Option<Finding> {
+    let foreign = &matching.rescaling.foreign;
+    let names = listed(foreign.iter().map(|&weight| &matching.reference.values[weight].name));
+    let message = format!("the quantised weights are not roundings of the reference's {names}");
+    let help = "the repaired model gives the reference's answers; make sure that it is the model that you mean";
+    (!foreign.is_empty()).then(|| {
+        Finding::warning(&REPAIR_REFERENCE, message)
+            .about("--reference")
+            .help(help.to_owned())
+    })
 }
 
 fn unreached(component: &str, layers: &[Layer]) -> Option<Unchecked> {

@@ -163,6 +163,7 @@ impl Ladder {
         bench.progress.note("loading each layer in both forms".into());
         let spans: Vec<_> = self.units.iter().map(|unit| &unit.spans[..]).collect();
         let mut switchboard = Switchboard::load(matching, &spans, bench)?;
+        switchboard.check_rest(matching, calls)?;
         for (index, unit) in self.units.iter().enumerate() {
             if unit.is_quantised && all[index].layer.is_reached {
                 let score = switchboard.damage_of(index, calls)?;
@@ -196,7 +197,11 @@ impl Ladder {
             tried_error += roundings.coarse_error;
             changed.push((id, roundings.coarse_values));
         }
-        let score = open.score_with(changed, calls)?;
+        let score = match open.score_with(changed, calls) {
+            // Its values may be indices or sizes, which must stay exact.
+            Err(RepairError::CopyFails { .. }) => return Ok((Score::of_failure(), BTreeMap::new())),
+            scored => scored?,
+        };
         // Outputs that are lost altogether say only that the layer is delicate.
         let damage = target.damage(&score).min(1e3).max(LEAST_DAMAGE);
         let per_error = if tried_error.is_normal() {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{
-    matching::{Cut, Matching, Span},
+    matching::{Cut, Matching, Span, operands_of},
     rescaling::{WeightPair, weight_pairs},
     rounding::{Rounded, Rounding, extremes},
 };
@@ -94,8 +94,12 @@ fn explain(matching: &Matching, span: &Span, exact: &Values) -> Option<Explanati
     }
     let by_channel = roundings.iter().flat_map(Rounding::by_channel);
     let worst = by_channel.max_by(|a, b| a.mean_error().total_cmp(&b.mean_error()))?;
+    let foreign =
+        operands_of(&matching.reference, &span.original_nodes).find(|read| matching.rescaling.foreign.contains(read));
+    let of_foreign =
+        |weight: ValueId| format!("its weights are no rounding of `{}`", matching.reference.values[weight].name);
     Some(Explanation {
-        why: worst.text(),
+        why: foreign.map_or_else(|| worst.text(), of_foreign),
         spread: worst.rounding.spread(),
         error: worst.mean_error(),
     })

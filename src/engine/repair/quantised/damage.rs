@@ -11,16 +11,21 @@ use super::{
 };
 use crate::{
     engine::{
+        context::{Optimize, Settings},
         probe::Call,
         repair::{
             RepairError,
             bench::{Bench, Trial},
+            error::WrongReference,
             score::Score,
         },
     },
     format::onnx::proto::{NodeProto, ValueInfoProto},
     tensor::{DType, Tensor},
 };
+
+/// In decibels. Fused and approximated operators, and float16, stay far above it.
+const SAME_REST: f64 = 20.0;
 
 pub struct Switchboard {
     trial: Trial,
@@ -67,8 +72,27 @@ impl Switchboard {
             let names: Vec<_> = span.makes.iter().map(|cut| &set_aside[&cut.original]).collect();
             add_switches(&mut restoration, matching, span, &names, (&choice, layer));
         }
-        let trial = Trial::load(&matching.quantised.model, restoration.finish()?, &bench.exact)?;
+        // Past this level, ONNX Runtime fuses a `DequantizeLinear` in a branch, and then fails to find its weights.
+        let settings = Settings {
+            optimize: Some(Optimize::Basic),
+            ..bench.exact.settings.clone()
+        };
+        let context = bench.exact.with_settings(settings);
+        let trial = Trial::load(&matching.quantised.model, restoration.finish()?, &context)?;
         Ok(Self { trial, choice })
+    }
+
+    /// With no layer quantised it must give the reference's outputs. Else each layer would be blamed for the difference.
+    pub fn check_rest(&mut self, matching: &Matching, calls: &[Call]) -> Result<(), RepairError> {
+        let draws = matching.reference.nodes.iter().any(|node| node.is_random);
+        if draws || !matching.unchecked.is_empty() {
+            return Ok(());
+        }
+        let no_layer = matching.spans.len();
+        match self.damage_of(no_layer, calls)?.snr {
+            snr if snr < SAME_REST => Err(WrongReference::Rest { snr }.into()),
+            _ => Ok(()),
+        }
     }
 
     /// The outputs with only this layer quantised.

@@ -45,6 +45,8 @@ pub struct Rescaling {
     pub values: HashSet<ValueId>,
     /// The reference's weights that the quantised graph has as other floats.
     changed: HashSet<ValueId>,
+    /// The few of the reference's weights that the quantised ones were not made from.
+    pub foreign: Vec<ValueId>,
     /// The weights whose output channels are rescaled.
     of_outputs: HashSet<ValueId>,
 }
@@ -118,7 +120,9 @@ impl Factors {
         let is_positive = |all: &Vec<f64>| 20 * all.iter().filter(|&&factor| factor <= 0.0).count() <= all.len();
         let left = Squares::of(other, &rescaled);
         let explains = left.error < MOST_LEFT * Squares::of(other, exact).error && left.error < 0.25 * left.reference;
-        (explains && factors.0.iter().all(is_positive)).then_some(factors)
+        // One factor for all is another weight, since nothing is gained by it.
+        let is_by_channel = factors.vary_along(0) || factors.vary_along(1);
+        (explains && is_by_channel && factors.0.iter().all(is_positive)).then_some(factors)
     }
 
     pub fn apply(&self, values: &mut [f32]) {
@@ -198,6 +202,7 @@ impl Rescaling {
             let names = foreign.iter().map(|&weight| matching.reference.values[weight].name.to_string());
             return Err(WrongReference::QuantisedWeights { names: names.collect() });
         }
+        self.foreign = foreign;
         Ok(())
     }
 

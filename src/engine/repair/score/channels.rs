@@ -71,7 +71,12 @@ impl OutputSums {
     /// A row runs along the last axis.
     pub fn add_row(&mut self, layout: &Layout, row: usize, reference: &[f32], other: &[f32]) {
         let shape = layout.shape;
-        let squares = Squares::of(reference, other);
+        let mut squares = Squares::default();
+        // In f64, since the square of a tiny error would be 0 in f32, and pass for none.
+        for (&reference, &other) in reference.iter().zip(other) {
+            squares.error += f64::from(other - reference).powi(2);
+            squares.reference += f64::from(reference).powi(2);
+        }
         let sums = Sums { squares, count: reference.len() };
         self.whole.add(sums);
         if let Some(rows) = layout.rows_per_channel {

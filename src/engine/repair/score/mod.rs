@@ -59,6 +59,16 @@ pub fn decibels(snr: f64) -> String {
 }
 
 impl Score {
+    pub(super) fn of_failure() -> Self {
+        let lost = f64::NEG_INFINITY;
+        Self {
+            snr: lost,
+            channel_snr: lost,
+            worst_snr: lost,
+            ..Self::default()
+        }
+    }
+
     /// Larger is worse.
     pub fn damage(&self) -> f64 {
         self.kl.unwrap_or(10f64.powf(-self.channel_snr / 10.0))

@@ -61,7 +61,8 @@ pub struct Pace {
     is_transposed: bool,
     /// Whether only the loudness or the length is the sound's, and not the samples themselves.
     is_only_outline: bool,
-    /// Whether not even the loudness is.
+    has_its_samples: bool,
+    /// Whether not even the loudness is the sound's.
     pub is_only_length: bool,
     /// How many times as large its samples are.
     gain: f64,
@@ -141,6 +142,7 @@ impl Original {
             error: 0.0,
             is_transposed: false,
             is_only_outline: false,
+            has_its_samples: true,
             is_only_length: false,
             gain: 1.0,
         };
@@ -159,6 +161,7 @@ impl Original {
             let by_samples = correlation(&own, &samples);
             let pace = Pace {
                 is_only_outline: by_samples.abs() < UNRELATED,
+                has_its_samples: by_samples >= SAME,
                 is_only_length: by_samples.abs().max(by_loudness) < SAME,
                 gain: f64::from(peak(&own) / peak(&samples[..own.len().min(samples.len())])),
                 ..pace
@@ -228,7 +231,7 @@ impl Original {
             ));
         }
         let own_rate = self.sound.rate as usize;
-        if pace.is_only_outline && pace.rate == 2 * own_rate && heard.rate() != Some(pace.rate) {
+        if !pace.has_its_samples && pace.rate == 2 * own_rate && heard.rate() != Some(pace.rate) {
             let message =
                 format!("`{port}` has two values for each sample of {name}, as if read as a type half as wide");
             let help = "read the samples as the type that the file or the decoder gives";
