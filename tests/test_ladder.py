@@ -171,11 +171,12 @@ def test_layers_inside_a_loop_are_ranked_and_repaired():
     assert decibels(inputs) > 24.5 and share_of_size() < 0.4
 
 
-BLOCKS = """g (float[32,64] h0) => (float[32,64] h2) { %s }""" % "".join(
+BLOCK_NODES = "".join(
     f"""n{i} = LayerNormalization(h{i}, gain{i})  [up{i}] u{i} = MatMul(n{i}, wu{i})  r{i} = Relu(u{i})
     [down{i}] d{i} = MatMul(r{i}, wd{i})  h{i + 1} = Add(h{i}, d{i}) """
     for i in range(2)
 )
+BLOCKS = f"g (float[32,64] h0) => (float[32,64] h2) {{ {BLOCK_NODES} }}"
 
 
 def test_a_model_that_was_rescaled_first_is_compared_by_its_blocks():
@@ -207,7 +208,8 @@ def test_a_model_that_was_rescaled_first_is_compared_by_its_blocks():
 
 def save_classifier(output="logits"):
     text = f"""g (float[n,64] x) => (float[n,32] {output}) {{
-        [first] a = MatMul(x, w0)  t = Tanh(a)  [second] b = MatMul(t, w1)  u = Tanh(b)  [head] {output} = MatMul(u, w2) }}"""
+        [first] a = MatMul(x, w0)  t = Tanh(a)  [second] b = MatMul(t, w1)  u = Tanh(b)
+        [head] {output} = MatMul(u, w2) }}"""
     save(text, w0=matrix(1, 64, 128), w1=matrix(2, 128, 128), w2=4 * matrix(3, 128, 32))
 
 
