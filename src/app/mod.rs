@@ -55,7 +55,7 @@ use crate::{
         background::jobs::{Job, Loaded},
         diagnose::{Inquiry, Selection},
         open::Opened,
-        pipeline::Request,
+        pipeline::{Meaning, Request},
     },
     finding::{Verdict, accepted},
 };
@@ -263,7 +263,8 @@ impl App {
                 .tensor_at(self.shell.selected(Pane::Invocations), name),
             _ => None,
         };
-        shown.meaning = self.opened.legend.meaning(&shown.name, &shown.tensor, &beside);
+        let latent = || self.tabs.run.as_ref()?.latent_picture(&shown).map(Meaning::Latent);
+        shown.meaning = self.opened.legend.meaning(&shown.name, &shown.tensor, &beside).or_else(latent);
         Some(shown)
     }
 

@@ -80,7 +80,7 @@ impl Tab {
 
     pub fn panes(self) -> &'static [Pane] {
         match self {
-            Self::Run => &[Pane::Steps, Pane::Values, Pane::Ports, Pane::Tokens, Pane::Candidates],
+            Self::Run => &[Pane::Steps, Pane::Candidates, Pane::Tokens, Pane::Values, Pane::Ports],
             Self::Results => &[Pane::Items, Pane::Item, Pane::Summary],
             Self::Record => &[Pane::Invocations, Pane::Invocation, Pane::About],
             Self::Lineage => &[Pane::Sources, Pane::Slice, Pane::Details],

@@ -88,7 +88,11 @@ impl Shown {
         if let Some(Meaning::Picture(ranges)) = self.meaning {
             return Some(Picture::new(&self.tensor, ranges[0])?.with_ranges(ranges));
         }
-        Picture::new(&self.tensor, self.range.or_else(|| Picture::natural_range(&self.tensor))?)
+        let drawn = match &self.meaning {
+            Some(Meaning::Latent(channels)) => channels,
+            _ => &self.tensor,
+        };
+        Picture::new(drawn, self.range.or_else(|| Picture::natural_range(&self.tensor))?)
     }
 
     fn has_picture_shape(&self) -> bool {
@@ -100,6 +104,7 @@ impl Shown {
         match self.meaning {
             Some(Meaning::Sound(_)) => &[Mode::Wave, Mode::Numbers, Mode::Histogram],
             Some(Meaning::Text(_)) => &[Mode::Text, Mode::Heat, Mode::Numbers, Mode::Histogram],
+            Some(Meaning::Latent(_)) => all,
             _ if self.has_picture_shape() => all,
             _ => &all[1..],
         }

@@ -26,13 +26,12 @@ mod signals;
 mod slice;
 
 use args::{Arguments, Subcommand};
-use clap::Parser;
 use report::{Outcome, Usage};
 
 /// Runs the command line, and ends the process with its exit status.
 pub fn main() -> ! {
     crate::engine::serve_if_child();
-    let arguments = Arguments::parse();
+    let arguments = Arguments::of_process();
     // A recorded program's environment is its own.
     match &arguments.subcommand {
         Some(Subcommand::Record(_)) => {}

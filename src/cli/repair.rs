@@ -203,7 +203,10 @@ fn ranking_lines(repair: &Repair, part: &Part) -> Vec<String> {
     )];
     lines.extend(shortened(part.layers.iter().zip(&part.plan).map(layer_line).collect()));
     lines.push("  error against size:".into());
-    lines.extend(part.curve.iter().map(point_line));
+    // Two models may be too alike for their lines to tell them apart.
+    let mut curve: Vec<_> = part.curve.iter().map(point_line).collect();
+    curve.dedup();
+    lines.extend(curve);
     if let Some(names) = part.nodes_to_exclude().filter(|names| !names.is_empty()) {
         let names: Vec<_> = names.iter().map(|name| python_string(name)).collect();
         lines.push(format!("  nodes_to_exclude=[{}]", names.join(", ")));

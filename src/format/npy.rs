@@ -231,7 +231,7 @@ pub fn write(file: &mut impl Write, tensor: &Tensor) -> io::Result<()> {
     };
     let order = if tensor.dtype().size() == 1 { '|' } else { '<' };
     write_header(file, &format!("{order}{code}"), tensor.shape())?;
-    file.write_all(tensor.bytes())
+    tensor.parts().try_for_each(|part| file.write_all(part.bytes()))
 }
 
 fn write_strings(file: &mut impl Write, tensor: &Tensor) -> io::Result<()> {

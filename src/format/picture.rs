@@ -2,7 +2,7 @@
 
 use std::{io::Cursor, path::Path};
 
-use image::{DynamicImage, ImageDecoder, ImageError, ImageReader, Limits};
+use image::{DynamicImage, ImageDecoder, ImageError, ImageReader, Limits, metadata::Orientation};
 
 use super::files::{self, has_extension};
 use crate::tensor::{DType, Tensor};
@@ -47,8 +47,24 @@ fn is_cut_jpeg(bytes: &[u8]) -> bool {
 
 /// As `uint8[height,width,3]`. The format goes by the content. Alpha is dropped, as Pillow's `convert("RGB")` drops it.
 pub fn read(path: &Path) -> Result<Tensor, PictureError> {
-    let bytes = files::map(path)?;
-    let mut reader = ImageReader::new(Cursor::new(&bytes[..])).with_guessed_format()?;
+    let (mut picture, orientation) = decode(&files::map(path)?)?;
+    picture.apply_orientation(orientation);
+    Ok(levels_of(picture))
+}
+
+/// Like [`read`], but not turned as its metadata ask.
+pub fn as_stored(bytes: &[u8]) -> Result<Tensor, PictureError> {
+    decode(bytes).map(|(picture, _)| levels_of(picture))
+}
+
+pub fn levels_of(picture: DynamicImage) -> Tensor {
+    let rgb = picture.into_rgb8();
+    let shape = vec![rgb.height() as usize, rgb.width() as usize, 3];
+    Tensor::new(DType::U8, shape, rgb.into_raw()).expect("there are three bytes for each pixel")
+}
+
+fn decode(bytes: &[u8]) -> Result<(DynamicImage, Orientation), PictureError> {
+    let mut reader = ImageReader::new(Cursor::new(bytes)).with_guessed_format()?;
     if !reader.format().is_some_and(|format| format.reading_enabled()) {
         return Err(PictureError::OtherFormat);
     }
@@ -60,13 +76,9 @@ pub fn read(path: &Path) -> Result<Tensor, PictureError> {
     if u64::from(width) * u64::from(height) > MAX_PIXELS {
         return Err(PictureError::TooLarge { width, height });
     }
-    if is_cut_jpeg(&bytes) {
+    if is_cut_jpeg(bytes) {
         return Err(PictureError::CutShort);
     }
     let orientation = decoder.orientation()?;
-    let mut picture = DynamicImage::from_decoder(decoder)?;
-    picture.apply_orientation(orientation);
-    let rgb = picture.into_rgb8();
-    let shape = vec![rgb.height() as usize, rgb.width() as usize, 3];
-    Ok(Tensor::new(DType::U8, shape, rgb.into_raw()).expect("there are three bytes for each pixel"))
+    Ok((DynamicImage::from_decoder(decoder)?, orientation))
 }

@@ -105,6 +105,19 @@ impl Node {
         }
     }
 
+    /// For the sections that serde reads. A null field is left out, as an absent one.
+    pub fn to_json(&self) -> serde_json::Value {
+        match &self.value {
+            Value::Null => serde_json::Value::Null,
+            Value::Bool(flag) => (*flag).into(),
+            Value::Int(number) => i64::try_from(*number).map_or((*number as f64).into(), Into::into),
+            Value::Float(number) => (*number).into(),
+            Value::Text(text) => (**text).into(),
+            Value::List(items) => items.iter().map(Self::to_json).collect(),
+            Value::Map(_) => self.entries().map(|entry| (&*entry.key, entry.node.to_json())).collect(),
+        }
+    }
+
     /// An integer that is not negative.
     pub fn count(&self) -> Option<usize> {
         let Value::Int(n) = self.value else { return None };

@@ -100,7 +100,7 @@ impl Tensor {
 
     /// Gives `hash` the bytes that tell this value from any other of its dtype and shape.
     pub fn hash_contents(&self, hash: &mut dyn FnMut(&[u8])) {
-        hash(self.contiguous().bytes());
+        self.parts().for_each(|part| hash(part.bytes()));
         for string in self.strings() {
             hash(&(string.len() as u64).to_le_bytes());
             hash(string.as_bytes());

@@ -2,8 +2,10 @@
 //!
 //! Every state is the first rows of one shared buffer. Rows are only ever added, so an earlier state stays true.
 //! Growing an earlier state by other rows than before, as in a fork, copies it into a buffer of its own.
+//! A full buffer hands its rows to a larger one. A long list of rows, such as a run's logits, goes on in a file.
 
 use std::{
+    io,
     ops::Range,
     sync::{
         Arc, OnceLock, PoisonError, RwLock, RwLockWriteGuard,
@@ -13,11 +15,15 @@ use std::{
 
 use bytes::Bytes;
 
-use super::{Contents, Inner, Tensor};
+use super::{Contents, Inner, Tensor, disk::Scratch};
 
 const LEAST_CAPACITY: usize = 256;
 /// Rows are not reserved ahead for more than this, however large one is.
 const MAX_SPARE_BYTES: usize = 1 << 30;
+/// From this size on, rows that follow each other go to a file.
+const ON_DISK_BYTES: usize = 8 << 20;
+/// A pass over a tensor in a file maps this much at a time.
+const PART_BYTES: usize = 4 << 20;
 
 /// What a grown tensor has in place of bytes of its own.
 pub(super) struct Prefix {
@@ -39,11 +45,17 @@ struct Buffer {
     rows: RwLock<Rows>,
 }
 
+enum Store {
+    Memory(Vec<u8>),
+    /// Only for a buffer of one block.
+    Disk(Scratch),
+    /// The buffer was full, and its successor has its rows and the later ones.
+    Moved(Arc<Buffer>),
+}
+
 struct Rows {
-    data: Vec<u8>,
+    store: Store,
     written: usize,
-    /// Whether the buffer was full, so that its successor has the later rows.
-    has_moved: bool,
     /// All that is written, without gaps, if the last growth had it so.
     whole: Option<Bytes>,
 }
@@ -63,7 +75,10 @@ pub struct RoomGuard<'a>(RwLockWriteGuard<'a, Rows>);
 
 impl RoomGuard<'_> {
     pub fn bytes(&mut self) -> &mut [u8] {
-        &mut self.0.data
+        match &mut self.0.store {
+            Store::Memory(data) => data,
+            Store::Disk(_) | Store::Moved(_) => unreachable!("room is made in memory, and a buffer moves only after"),
+        }
     }
 }
 
@@ -71,6 +86,12 @@ impl Family {
     fn new() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+impl Rows {
+    fn end_at(&self, count: usize) -> bool {
+        self.written == count && !matches!(self.store, Store::Moved(_))
     }
 }
 
@@ -86,10 +107,18 @@ impl Buffer {
         {
             return whole.clone();
         }
+        let data = match &rows.store {
+            Store::Memory(data) => data,
+            Store::Moved(successor) => return successor.read(range),
+            Store::Disk(file) => {
+                let mapped = file.map(range.start * self.row_bytes..range.end * self.row_bytes);
+                return Bytes::from_owner(mapped.expect("there is address space for rows that we have written"));
+            }
+        };
         let mut bytes = Vec::with_capacity(self.blocks * range.len() * self.row_bytes);
         for block in 0..self.blocks {
             let start = (block * self.capacity + range.start) * self.row_bytes;
-            bytes.extend_from_slice(&rows.data[start..][..range.len() * self.row_bytes]);
+            bytes.extend_from_slice(&data[start..][..range.len() * self.row_bytes]);
         }
         bytes.into()
     }
@@ -98,9 +127,24 @@ impl Buffer {
         if bytes.is_empty() {
             return;
         }
-        let mut rows = self.lock();
+        let mut guard = RoomGuard(self.lock());
         for (block, part) in bytes.chunks(bytes.len() / self.blocks).enumerate() {
-            rows.data[(block * self.capacity + first_row) * self.row_bytes..][..part.len()].copy_from_slice(part);
+            guard.bytes()[(block * self.capacity + first_row) * self.row_bytes..][..part.len()].copy_from_slice(part);
+        }
+    }
+
+    fn successor(&self) -> Option<Arc<Self>> {
+        match &self.rows.read().unwrap_or_else(PoisonError::into_inner).store {
+            Store::Moved(successor) => Some(successor.clone()),
+            Store::Memory(_) | Store::Disk(_) => None,
+        }
+    }
+
+    fn is_on_disk(&self) -> bool {
+        match &self.rows.read().unwrap_or_else(PoisonError::into_inner).store {
+            Store::Memory(_) => false,
+            Store::Disk(_) => true,
+            Store::Moved(successor) => successor.is_on_disk(),
         }
     }
 }
@@ -154,25 +198,40 @@ impl Tensor {
 
     /// Reserves `added` more rows of a tensor of numbers.
     pub fn room_for(&self, axis: usize, added: usize) -> Room {
-        let old = self.shape()[axis];
-        let mut family = None;
+        let reserved = self.shape()[axis] + added;
+        let own = self.buffer_that_it_ends(axis);
+        if let Some(buffer) = own {
+            let mut rows = buffer.lock();
+            rows.whole = None;
+            // Another thread may have grown it since.
+            if matches!(rows.store, Store::Memory(_)) && rows.written + added == reserved && reserved <= buffer.capacity
+            {
+                rows.written = reserved;
+                return self.room_in(buffer.clone(), added);
+            }
+        }
+        self.room_in(self.succeeded(axis, self.copy_with_room(axis, reserved)), added)
+    }
+
+    /// Its buffer, unless later rows have been added to that.
+    fn buffer_that_it_ends(&self, axis: usize) -> Option<&Arc<Buffer>> {
+        let buffer = &self.0.prefix.as_ref()?.buffer;
+        (buffer.axis == axis && buffer.lock().end_at(self.shape()[axis])).then_some(buffer)
+    }
+
+    /// `copy` starts with this tensor's rows. It takes the place of the buffer that ends with them, if there is one.
+    fn succeeded(&self, axis: usize, copy: Buffer) -> Arc<Buffer> {
         if let Some(Prefix { buffer, .. }) = self.0.prefix.as_deref()
             && buffer.axis == axis
         {
             let mut rows = buffer.lock();
-            let is_newest_state = rows.written == old && !rows.has_moved;
-            if is_newest_state {
-                rows.whole = None;
-                if old + added <= buffer.capacity {
-                    rows.written += added;
-                    return self.room_in(buffer.clone(), added);
-                }
-                rows.has_moved = true;
-                family = Some(buffer.family);
+            if rows.end_at(self.shape()[axis]) {
+                let successor = Arc::new(Buffer { family: buffer.family, ..copy });
+                rows.store = Store::Moved(successor.clone());
+                return successor;
             }
         }
-        let buffer = self.copy_with_room(axis, old + added, family.unwrap_or_else(Family::new));
-        self.room_in(buffer.into(), added)
+        copy.into()
     }
 
     fn room_in(&self, buffer: Arc<Buffer>, added: usize) -> Room {
@@ -180,7 +239,7 @@ impl Tensor {
     }
 
     /// A buffer that starts with this tensor's rows, and in which `reserved` rows count as written.
-    fn copy_with_room(&self, axis: usize, reserved: usize, family: Family) -> Buffer {
+    fn copy_with_room(&self, axis: usize, reserved: usize) -> Buffer {
         let blocks: usize = self.shape()[..axis].iter().product();
         let row_bytes = self.shape()[axis + 1..].iter().product::<usize>() * self.dtype().size();
         // Pages that are never written cost nothing. Attention does pay for spare rows, but its cache has many blocks.
@@ -190,13 +249,12 @@ impl Tensor {
             .min(MAX_SPARE_BYTES / (blocks * row_bytes).max(1));
         let capacity = reserved + spare;
         let rows = Rows {
-            data: vec![0; blocks * capacity * row_bytes],
+            store: Store::Memory(vec![0; blocks * capacity * row_bytes]),
             written: reserved,
-            has_moved: false,
             whole: None,
         };
         let buffer = Buffer {
-            family,
+            family: Family::new(),
             axis,
             blocks,
             row_bytes,
@@ -213,18 +271,64 @@ impl Tensor {
         if let Some(room) = self.room_that_holds(&rows, axis) {
             return room.grown();
         }
+        let is_long_list = self.byte_len() >= ON_DISK_BYTES && self.shape()[..axis].iter().all(|&extent| extent == 1);
+        if is_long_list && let Ok(Some(room)) = self.room_on_disk(&rows, axis) {
+            return room.grown();
+        }
         let room = self.room_for(axis, rows.shape()[axis]);
         room.buffer.write(self.shape()[axis], rows.bytes());
         room.grown()
     }
 
+    /// With `rows` written to it. `None` while there is room in memory, so that a full disk is not tried at each step.
+    fn room_on_disk(&self, rows: &Self, axis: usize) -> io::Result<Option<Room>> {
+        let (old, added) = (self.shape()[axis], rows.shape()[axis]);
+        if let Some(buffer) = self.buffer_that_it_ends(axis) {
+            let mut held = buffer.lock();
+            let is_still_last = held.end_at(old);
+            match &mut held.store {
+                Store::Disk(file) if is_still_last => {
+                    file.write_at(self.byte_len(), rows.bytes())?;
+                    held.written += added;
+                    held.whole = None;
+                    return Ok(Some(self.room_in(buffer.clone(), added)));
+                }
+                Store::Memory(_) if old + added <= buffer.capacity => return Ok(None),
+                _ => {}
+            }
+        }
+        let mut file = Scratch::create()?;
+        let mut offset = 0;
+        for part in self.parts().chain([rows.clone()]) {
+            file.write_at(offset, part.bytes())?;
+            offset += part.byte_len();
+        }
+        let buffer = Buffer {
+            family: Family::new(),
+            axis,
+            blocks: 1,
+            row_bytes: self.byte_len() / old,
+            capacity: usize::MAX,
+            rows: Rows {
+                store: Store::Disk(file),
+                written: old + added,
+                whole: None,
+            }
+            .into(),
+        };
+        Ok(Some(self.room_in(self.succeeded(axis, buffer), added)))
+    }
+
     /// After a step back the same rows are added again, and the buffer has them already.
     fn room_that_holds(&self, rows: &Self, axis: usize) -> Option<Room> {
-        let buffer = &self.0.prefix.as_ref()?.buffer;
+        let mut buffer = self.0.prefix.as_ref()?.buffer.clone();
+        while let Some(successor) = buffer.successor() {
+            buffer = successor;
+        }
         let added = rows.shape()[axis];
         let wanted = self.shape()[axis]..self.shape()[axis] + added;
         let is_written = buffer.axis == axis && wanted.end <= buffer.lock().written;
-        (is_written && buffer.read(wanted) == rows.bytes()).then(|| self.room_in(buffer.clone(), added))
+        (is_written && buffer.read(wanted) == rows.bytes()).then(|| self.room_in(buffer, added))
     }
 
     /// `whole`, of which this tensor must be the first rows, in the form that shares them.
@@ -245,6 +349,21 @@ impl Tensor {
             Some(prefix) => self.rows(prefix.buffer.axis, 0..prefix.newest.end),
             None => self.clone(),
         }
+    }
+
+    /// Contiguous tensors that have its elements in order. A pass over them never holds all of one that is on disk.
+    pub fn parts(&self) -> impl Iterator<Item = Self> {
+        let prefix = self
+            .0
+            .prefix
+            .as_deref()
+            .filter(|prefix| self.byte_len() > PART_BYTES && prefix.buffer.is_on_disk());
+        let of_disk = prefix.into_iter().flat_map(move |Prefix { buffer, newest, .. }| {
+            let at_once = (PART_BYTES / buffer.row_bytes).max(1);
+            let starts = (0..newest.end).step_by(at_once);
+            starts.map(move |start| self.rows(buffer.axis, start..(start + at_once).min(newest.end)))
+        });
+        prefix.is_none().then(|| self.contiguous()).into_iter().chain(of_disk)
     }
 
     /// A slice that, along the axis of growth, costs only its own size.
@@ -291,6 +410,25 @@ mod tests {
         assert_eq!(again.contiguous().integers().unwrap(), [1, 2, -1, -2]);
         assert_eq!(forked.contiguous().integers().unwrap(), [1, 9, -1, -9]);
         assert_eq!(third.contiguous().integers().unwrap(), [1, 2, 3, -1, -2, -3]);
+    }
+
+    #[test]
+    fn a_long_list_goes_to_disk_and_every_state_and_fork_of_it_keeps_its_values() {
+        let row = |value: i64| Tensor::from_i64(vec![1, 1 << 12], (0..1 << 12).map(|index| value * index));
+        let mut states = vec![row(0)];
+        for value in 1..400 {
+            states.push(states[value - 1].appended(&row(value as i64), 0));
+        }
+        let is_on_disk = |tensor: &Tensor| tensor.0.prefix.as_ref().unwrap().buffer.is_on_disk();
+        let fork = states[350].appended(&row(-1), 0);
+        assert!(is_on_disk(&states[399]) && is_on_disk(&states[3]) && is_on_disk(&fork));
+        assert!(states[3].growth() == states[399].growth() && fork.growth() != states[399].growth());
+        assert_eq!(fork.newest(), row(-1));
+        for last in [3, 351, 399] {
+            let rows: Vec<_> = (0..=last as i64).map(row).collect();
+            let plain = Tensor::concat(&Vec::from_iter(&rows), 0);
+            assert!(states[last] == plain && states[last].digest() == plain.digest());
+        }
     }
 
     #[test]

@@ -4,6 +4,7 @@ mod array;
 mod codec;
 pub mod compare;
 mod compound;
+mod disk;
 mod dtype;
 mod growing;
 mod layout;
@@ -26,6 +27,7 @@ use bytes::Bytes;
 pub use codec::{Codec, LogicalHasher, encode_floats, same_but_for_ones, value_count};
 pub use compare::distance::{Distance, Squares};
 use compound::Contents;
+pub use disk::Spill;
 pub use dtype::{DType, Scalar};
 pub use growing::{Family, Room};
 use half::{bf16, f16};
@@ -222,8 +224,12 @@ impl Tensor {
     /// The common float types get loops of their own, which are several times faster.
     #[inline]
     pub fn for_each_f64(&self, mut visit: impl FnMut(f64)) {
-        let contiguous = self.contiguous();
-        let data = contiguous.bytes();
+        self.parts().for_each(|part| part.visit_contiguous(&mut visit));
+    }
+
+    #[inline]
+    fn visit_contiguous(&self, visit: &mut impl FnMut(f64)) {
+        let data = self.bytes();
         let (singles, _) = data.as_chunks::<4>();
         let (halves, _) = data.as_chunks::<2>();
         match self.dtype() {
@@ -237,7 +243,7 @@ impl Tensor {
                     leaf.scalars().for_each(|value| visit(value.to_f64()));
                 }
             }
-            _ => contiguous.scalars().for_each(|value| visit(value.to_f64())),
+            _ => self.scalars().for_each(|value| visit(value.to_f64())),
         }
     }
 

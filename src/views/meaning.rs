@@ -58,6 +58,7 @@ fn wave_top(sound: &Tensor) -> f64 {
 pub fn caption(shown: &Shown) -> Option<Row> {
     let tensor = &shown.tensor;
     Some(match shown.meaning.as_ref()? {
+        Meaning::Latent(_) => Row::of("a latent; its first three channels are red, green and blue", Tone::Dim),
         Meaning::Picture(ranges) => {
             let low = ranges.iter().map(|&ValueRange(black, _)| black).fold(f64::INFINITY, f64::min);
             let high = ranges

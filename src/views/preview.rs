@@ -65,7 +65,7 @@ impl Canvas<'_> {
 fn facts(tensor: &Tensor) -> Vec<Row> {
     let mut rows = vec![
         Row::fact("type", tensor.to_string()),
-        Row::fact("size", byte_size(tensor.bytes().len() as u64)),
+        Row::fact("size", byte_size(tensor.byte_len() as u64)),
     ];
     rows.extend(tensor.ready_digest().map(|digest| Row::fact("digest", digest.to_string())));
     rows.extend(tensor.elements_text(8).map(|elements| Row::fact("elements", elements)));

@@ -106,8 +106,8 @@ fn a_folder_that_cannot_run_is_named_before_anything_does() {
         .fails("export/file", &["merges.txt"]);
     broken(&|export| _ = export.write("unet/model.onnx", "version https://git-lfs.github.com/spec/v1\n"))
         .fails("export/file", &["Git LFS pointer"]);
-    broken(&|export| _ = export.write("model_index.json", r#"{"_class_name": "FluxPipeline"}"#))
-        .fails("export/pipeline", &["FluxPipeline"]);
+    broken(&|export| _ = export.write("model_index.json", r#"{"_class_name": "SanaPipeline"}"#))
+        .fails("export/pipeline", &["SanaPipeline"]);
     let pytorch = |export: &Scratch| {
         ["unet", "text_encoder", "vae_decoder"]
             .iter()

@@ -91,7 +91,7 @@ fn a_record_opens_up_to_a_cut_or_a_damage() {
         call(&["check", &package.write("damaged.run", damaged)]).fails("record/damaged", &["is damaged"]);
     }
     diff(&whole, &package.write("text.run", "hello")).fails("record/unreadable", &["not a record"]);
-    diff(&whole, &package.write("new.run", "lineage-tui run record 4\n"))
+    diff(&whole, &package.write("new.run", "lineage-tui run record 5\n"))
         .fails("record/unreadable", &["a later release"]);
     diff(&whole, &fixture("records/version-1.run")).fails("diff/workflows", &["`add`", "`unet`"]);
 }

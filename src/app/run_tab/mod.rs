@@ -211,6 +211,14 @@ impl RunTab {
         named.find_map(|(id, _)| self.state().value(id)).cloned()
     }
 
+    pub(super) fn latent_picture(&self, shown: &Shown) -> Option<Tensor> {
+        // A small picture may have the shape of a latent.
+        shown
+            .range
+            .is_none()
+            .then(|| self.pipeline.latent_picture(self.state(), &shown.tensor))?
+    }
+
     pub(super) fn shown(&self, subject: &Subject) -> Option<Shown> {
         Some(match subject {
             Subject::Value(id) => Shown::new(&self.plan().values[*id].name, self.state().value(*id)?, None),

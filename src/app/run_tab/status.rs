@@ -12,8 +12,13 @@ use crate::{
 
 impl RunTab {
     pub fn status(&self) -> app::Status {
+        let loading = self
+            .snapshot
+            .to_load
+            .map(|graph| format!("loading {}", self.plan().components[graph].0));
         let (word, tone) = match &self.snapshot.status {
             _ if !self.program().can_start() => ("refused", Tone::Bad),
+            Status::Running if let Some(loading) = &loading => (&**loading, Tone::Accent),
             Status::Running => ("running", Tone::Accent),
             _ if self.is_moving() && self.goal != Goal::Settle => ("running", Tone::Accent),
             _ if self.snapshot.orders_done == 0 && self.is_busy() => ("starting", Tone::Accent),

@@ -2,13 +2,14 @@
 
 mod diagnoses;
 mod options;
+mod overview;
 mod parameters;
 mod pipeline_flags;
 mod surveys;
 
 use std::path::PathBuf;
 
-use clap::{Args, FromArgMatches, Parser, ValueEnum};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, ValueEnum};
 pub use diagnoses::{DiagnosisCommand, ProgramOptions};
 pub use options::{
     CensusOptions, Folding, InputOptions, LineageOptions, RunOptions, RuntimeOptions, ShapeOptions, ToleranceOptions,
@@ -17,9 +18,9 @@ pub use options::{
 
 use crate::engine::repair::{Rung, figures};
 
-/// A debugger for ONNX and GGUF models: step a denoising loop, and trace each weight to its checkpoint.
+/// A debugger for ONNX and GGUF models.
 #[derive(Parser)]
-#[command(name = "lineage-tui", version, arg_required_else_help = true)]
+#[command(name = "lineage-tui", version, arg_required_else_help = true, term_width = 0)]
 #[command(override_usage = "lineage-tui PATH [OPTIONS]\n       lineage-tui COMMAND [OPTIONS]")]
 #[command(
     after_help = "Exit status: 0 accepted, finished or equal; 1 refused, failed, stopped or different; 2 wrong usage, or a path that cannot be opened."
@@ -41,19 +42,30 @@ pub struct Arguments {
     pub folding: Folding,
 }
 
+impl Arguments {
+    /// Ends the process if they are wrong, or ask for help.
+    pub fn of_process() -> Self {
+        let command = Self::command();
+        let overview = overview::of(&command);
+        let mut command = command.override_help(overview);
+        let parsed = Self::from_arg_matches(&command.get_matches_mut());
+        parsed.unwrap_or_else(|error| error.format(&mut command).exit())
+    }
+}
+
 #[derive(clap::Subcommand)]
 pub enum Subcommand {
-    /// Open the built-in demo, a tiny diffusion model that draws shapes
-    Demo(Demo),
-    /// Run a model, a text model, a diffusion export, a package or a record to its end
-    Run(Run),
-    /// Run a program in any language unchanged, and record its calls to ONNX Runtime
-    Record(Record),
     #[command(flatten)]
     Diagnose(DiagnosisCommand),
-    /// Write a float16 model that works, or restore the layers that quantisation has ruined
+    /// Open a built-in tiny model, which draws shapes or writes stories
+    Demo(Demo),
+    /// Run a model, a package or a record to its end
+    Run(Run),
+    /// Record the calls to ONNX Runtime of a program in any language
+    Record(Record),
+    /// Write a float16 or small model that works, or mend a GGUF
     Repair(Repair),
-    /// Say what folds in an ONNX model or in each component of a package, and for every other node why not
+    /// Say which nodes of a graph fold, and why the others do not
     Census(Census),
     /// Print the digests of a package or file
     Digest {

@@ -13,7 +13,7 @@ use crate::{
         census::{Pin, PinError},
         context::{Optimize, Settings},
         open::Opener,
-        pipeline::{Flag, Request},
+        pipeline::{ANY_MODEL, Flag, Request},
     },
     graph::precision::Emulation,
     tensor::{DType, compare::Tolerance},
@@ -22,9 +22,8 @@ use crate::{
 #[derive(Args)]
 #[command(next_help_heading = "Running")]
 pub struct InputOptions {
-    /// Give an input a .npy or raw .bin file, or a literal such as 7.5 or [[1,2]]; a lone model also takes a picture,
-    /// a sound, a file with no NAME for its one input, and a .npz file or a test_data_set folder for all
-    #[arg(long, value_name = "NAME=VALUE", value_parser = input)]
+    /// Give an input a literal such as [[1,2]], a .npy or raw file, a picture or a sound; or all inputs a .npz file
+    #[arg(long, value_name = "NAME=VALUE", value_parser = input, help_heading = ANY_MODEL)]
     input: Vec<(String, String)>,
     #[command(flatten)]
     flags: PipelineFlags,
@@ -61,7 +60,7 @@ pub struct RunOptions {
     pub no_tensors: bool,
     #[command(flatten)]
     pub surveys: SurveyFlags,
-    /// The memory for going back in the interface; past it, moments are recomputed
+    /// The memory and disk for going back; past it, moments are recomputed
     #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = parse_byte_size)]
     pub history_budget: usize,
     #[command(flatten)]
@@ -204,7 +203,7 @@ impl RuntimeOptions {
 }
 
 #[derive(Args, Clone)]
-#[command(next_help_heading = "Lineage")]
+#[command(next_help_heading = "Manifests")]
 pub struct LineageOptions {
     /// A manifest for the package, in place of its own tensor_execution_manifest.json
     #[arg(long, value_name = "FILE")]

@@ -2,7 +2,7 @@
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, Error, FromArgMatches};
 
-use crate::engine::pipeline::{Flag, Request, Syntax, all_flags};
+use crate::engine::pipeline::{Flag, Request, Syntax, all_flags, flags_by_heading};
 
 #[derive(Default)]
 pub struct PipelineFlags(pub Request);
@@ -28,7 +28,11 @@ fn argument(flag: &'static Flag) -> Arg {
 
 impl Args for PipelineFlags {
     fn augment_args(command: Command) -> Command {
-        command.args(all_flags().into_iter().map(argument))
+        command.args(
+            flags_by_heading()
+                .into_iter()
+                .map(|(heading, flag)| argument(flag).help_heading(heading)),
+        )
     }
 
     fn augment_args_for_update(command: Command) -> Command {

@@ -32,8 +32,8 @@ impl fmt::Display for Advice {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let sizes: Vec<_> = self.symbols.iter().take(MAX_TRIED).map(|(_, size)| size.to_string()).collect();
         let names = listed(self.symbols.iter().map(|(name, _)| name));
-        let verb = if self.gain == 1 { "folds" } else { "fold" };
-        write!(f, "pin {names} and {} more {verb} (tried at {})", self.gain, sizes.join(", "))
+        let nodes = if self.gain == 1 { "node" } else { "nodes" };
+        write!(f, "pin {names} to fold {} more {nodes} (tried at {})", self.gain, sizes.join(", "))
     }
 }
 

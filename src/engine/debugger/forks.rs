@@ -133,7 +133,8 @@ impl Debugger {
     pub(super) fn invocation_of_parent(&self, plan: &Plan) -> Option<Arc<Invocation>> {
         let run = &self.now.run;
         let parent = self.forks[self.current].parent.as_ref()?;
-        if parent.affected.contains(&run.position) {
+        let backend = &run.setup.backends[plan.invoke_at(run.position)?.component?];
+        if parent.affected.contains(&run.position) || !backend.reads_only_ports() {
             return None;
         }
         let kept = self.forks[parent.fork].history.after(run.invocations + 1)?;

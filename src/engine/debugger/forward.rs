@@ -141,6 +141,8 @@ impl Debugger {
                 return Ok(Some(done));
             }
         }
+        self.invoker.sessions.make_room(&self.now.run);
+        self.invoker.spill.is_on = self.forks[self.current].history.is_heavy();
         self.now.run.advance(plan, &mut self.invoker).map_err(|error| {
             if self.interrupt().is_raised() {
                 Stop::Interrupted

@@ -16,6 +16,8 @@ const TENSOR_BYTES: usize = 400;
 const MOMENT_BYTES: usize = 1536;
 /// Digests may take this much whatever the budget, and else a quarter of it.
 const LEAST_DIGEST_BYTES: usize = 64 << 10;
+/// Past this much, what a run adds to its history goes to disk where it can.
+const HEAVY_BYTES: usize = 32 << 20;
 
 #[derive(Clone, Default)]
 pub struct History {
@@ -79,6 +81,10 @@ impl History {
     /// The most invocations that have been done.
     pub fn extent(&self) -> usize {
         self.moments.last_key_value().map_or(0, |(&invocations, _)| invocations)
+    }
+
+    pub fn is_heavy(&self) -> bool {
+        self.bytes > HEAVY_BYTES
     }
 
     pub fn after(&self, invocations: usize) -> Option<&Moment> {

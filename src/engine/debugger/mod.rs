@@ -153,6 +153,9 @@ impl Debugger {
                 let invocations = self.now.run.invocations;
                 let iterations = self.now.iterations;
                 let depth = self.now.loop_depth();
+                // Before its loop, a language model's next iteration is the one that makes the first token.
+                let is_before_tokens = self.pipeline.as_token_generator().is_some() && self.now.run.frames.is_empty();
+                let iterations = iterations + u64::from(is_before_tokens);
                 let is_reached = |now: &Moment| match stride {
                     Stride::Invocation => now.run.invocations > invocations,
                     Stride::Iteration => now.iterations > iterations && now.starts_iteration(depth),

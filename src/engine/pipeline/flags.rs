@@ -40,7 +40,7 @@ pub const IMAGE: Flag = Flag {
     name: "image",
     value_name: "FILE",
     syntax: Syntax::Word,
-    help: "A JPEG, PNG, WebP or BMP picture, prepared as the model's folder says",
+    help: "A JPEG, PNG, WebP or BMP picture, to read or to start a denoising loop from",
 };
 
 pub const AUDIO: Flag = Flag {

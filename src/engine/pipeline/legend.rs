@@ -39,6 +39,8 @@ const PER_MILLE: [usize; 2] = [1000; 2];
 pub enum Meaning {
     /// By channel, what black and full brightness are.
     Picture([ValueRange; 3]),
+    /// A latent, with the three channels that are drawn.
+    Latent(Tensor),
     /// With its sample rate, if that is known.
     Sound(Option<usize>),
     Text(Vec<String>),

@@ -85,6 +85,8 @@ const KINDS: &[&Kind] = &[
     &gguf::KIND,
 ];
 
+pub const ANY_MODEL: &str = "Any model";
+
 /// A kind of thing that runs.
 pub struct Kind {
     /// For messages: `a lone model`.
@@ -239,6 +241,11 @@ pub trait Pipeline: Send + Sync {
         self.program().plan.main_cell()
     }
 
+    /// For a latent of this run, in any layout: the channels that stand for red, green and blue.
+    fn latent_picture(&self, _run: &Run, _tensor: &Tensor) -> Option<Tensor> {
+        None
+    }
+
     /// Whether the distance between the main states of two runs means anything. That between token ids does not.
     fn has_measurable_state(&self) -> bool {
         true
@@ -317,15 +324,30 @@ fn recognise(path: &Path) -> Option<(&'static Kind, PathBuf)> {
     KINDS.iter().find_map(|&kind| Some((kind, (kind.recognise)(path)?)))
 }
 
-/// Those of every kind, each once.
-pub fn all_flags() -> Vec<&'static Flag> {
-    let mut all = Vec::new();
-    for &flag in KINDS.iter().flat_map(|kind| kind.flags) {
-        if !all.contains(&flag) {
-            all.push(flag);
+/// Those of every kind, each once, with the heading under which the help lists it.
+pub fn flags_by_heading() -> Vec<(&'static str, &'static Flag)> {
+    let groups = [
+        (ANY_MODEL, &[&PROMPT, &IMAGE, &AUDIO, &flags::SEED][..]),
+        ("Denoising loops", diffusion::KIND.flags),
+        ("Language models", text::KIND.flags),
+        ("GGUF", gguf::KIND.flags),
+        ("Pictures, sentences and sound", task::KIND.flags),
+        ("Records", replay::KIND.flags),
+    ];
+    let rest = KINDS.iter().map(|kind| (ANY_MODEL, kind.flags));
+    let mut all = Vec::<(&str, &Flag)>::new();
+    for (heading, flags) in groups.into_iter().chain(rest) {
+        for &flag in flags {
+            if all.iter().all(|&(_, known)| known != flag) {
+                all.push((heading, flag));
+            }
         }
     }
     all
+}
+
+pub fn all_flags() -> Vec<&'static Flag> {
+    flags_by_heading().into_iter().map(|(_, flag)| flag).collect()
 }
 
 pub fn flag_named(name: &str) -> Option<&'static Flag> {

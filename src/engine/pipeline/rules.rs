@@ -140,15 +140,15 @@ pub static EXPORT_PYTORCH: Rule = Rule {
 
 pub static EXPORT_SIZE: Rule = Rule {
     id: "export/size",
-    fires_when: "The UNet or the decoder cannot take the size that was asked for.",
+    fires_when: "The denoiser or the decoder cannot take the size that was asked for.",
     protects: "The size is named, in place of a failure deep in a graph.",
-    usual_cause: "A side that the UNet cannot halve at each of its levels.",
+    usual_cause: "A side that a UNet cannot halve at each of its levels, or that is not a whole number of patches.",
     mend: "Use the multiple that the message gives.",
 };
 
 pub static EXPORT_TIMESTEP: Rule = Rule {
     id: "export/timestep",
-    fires_when: "The UNet's `timestep` port cannot hold a timestep exactly.",
+    fires_when: "The denoiser's `timestep` port cannot hold a timestep exactly.",
     protects: "A difference from PyTorch has a known cause.",
     usual_cause: "An integer or float16 port, with linspace spacing or Karras sigmas.",
     mend: "Export with a float32 timestep, or use leading or trailing spacing.",

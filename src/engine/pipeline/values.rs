@@ -124,7 +124,7 @@ pub fn is_raw_name(path: &Path) -> bool {
     ["bin", "raw", "dat"].iter().any(|extension| has_extension(path, extension))
 }
 
-fn names_tensor_file(path: &Path) -> bool {
+pub fn names_tensor_file(path: &Path) -> bool {
     ["npy", "npz", "pb"].iter().any(|extension| has_extension(path, extension))
 }
 

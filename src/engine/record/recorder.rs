@@ -226,10 +226,7 @@ impl Recorder {
         };
         self.attempt(|writer| {
             let views = outputs::all(plan, run);
-            let outputs = views
-                .iter()
-                .map(|view| writer.port(&view.name, &view.name, &view.tensor))
-                .collect();
+            let outputs = views.iter().map(|view| writer.output(&view.name, &view.tensor)).collect();
             writer.finish(End { is_finished, outcome, outputs })
         });
         let writer = self.writer?;

@@ -24,6 +24,11 @@ pub trait Backend: Send + Sync {
     /// Gives a tensor for each of the step's output ports, in their order.
     fn invoke(&self, ports: &Ports, sessions: &mut Sessions) -> Result<Vec<Tensor>, RunError>;
 
+    /// Whether the same tensors at its ports always give the same outputs, so that a fork may take its parent's.
+    fn reads_only_ports(&self) -> bool {
+        true
+    }
+
     /// Looks at the outputs once they have been timed. It may put equal tensors in their places.
     fn review(&self, _ports: &Ports, _outputs: &mut [Tensor], _settings: &Settings) -> Option<Review> {
         None

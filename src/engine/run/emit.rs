@@ -16,7 +16,7 @@ struct Chunk {
     tensor: Tensor,
 }
 
-/// An emit that is supported, with all that its chunks share.
+/// An emit of a value, with all that its chunks share.
 struct Emitter<'a> {
     emit: &'a Emit,
     output: &'a OutputSlot,
@@ -85,9 +85,15 @@ impl<'a> Emitter<'a> {
 impl Run {
     pub(super) fn emit(&mut self, plan: &Plan, emit: &Emit) -> Result<(), RunError> {
         let fail = |why| failure(emit, why);
-        let (read, output) = match (&emit.value, emit.output) {
-            (Some(read), Some(output)) if !emit.stream && !emit.mode.is_revision() => (read, output),
-            _ => return Err(fail(EmitError::Unsupported { feature: emit.feature().into() })),
+        let output = emit.output.expect("a plan that can start emits only into declared outputs");
+        let stream = SlotKey::of_emit(plan, emit, output);
+        if self.finalized.contains(&stream) {
+            return Err(fail(EmitError::Finalized { stream: stream.name(plan) }));
+        }
+        let read = match &emit.value {
+            Some(_) if emit.mode.is_revision() => return Err(fail(EmitError::StrayValue { mode: emit.mode.word() })),
+            Some(read) => read,
+            None => return self.revise(plan, emit, stream),
         };
         let tensor = self.read(plan, read)?;
         let emitter =
@@ -103,7 +109,7 @@ impl Run {
         let mut slots = Vec::new();
         for chunk in chunks {
             emitter.check(&chunk, &mut symbols).map_err(fail)?;
-            let key = SlotKey { output, row: chunk.row };
+            let key = SlotKey { row: chunk.row, ..stream };
             let mut slot = self.slots.get(&key).cloned().unwrap_or_default();
             emitter.put(chunk.tensor, &mut slot).map_err(fail)?;
             slot.source = read.value;
@@ -111,6 +117,26 @@ impl Run {
         }
         self.symbols = symbols;
         self.slots.extend(slots);
+        Ok(())
+    }
+
+    /// `retract` takes back all that the stream holds, and `finalize` closes it.
+    fn revise(&mut self, plan: &Plan, emit: &Emit, stream: SlotKey) -> Result<(), RunError> {
+        let one_bool = |mask: &Tensor| (mask.len() == 1).then(|| mask.booleans())?;
+        if let Some(read) = &emit.when
+            && self.control(plan, read, "when", "one bool", one_bool)? == [false]
+        {
+            return Ok(());
+        }
+        if emit.mode == EmitMode::Finalize {
+            self.finalized.push(stream);
+            return Ok(());
+        }
+        let is_of_stream = |key: &SlotKey| SlotKey { row: None, ..*key } == stream;
+        if !self.slots.keys().any(is_of_stream) {
+            return Err(failure(emit, EmitError::NothingToRetract { stream: stream.name(plan) }));
+        }
+        self.slots.retain(|key, _| !is_of_stream(key));
         Ok(())
     }
 

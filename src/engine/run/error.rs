@@ -144,8 +144,12 @@ pub enum IterationError {
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum EmitError {
-    #[error("`{feature}` is not supported")]
-    Unsupported { feature: String },
+    #[error("`{stream}` has been finalized, and takes no more emits")]
+    Finalized { stream: String },
+    #[error("`{stream}` holds nothing to retract")]
+    NothingToRetract { stream: String },
+    #[error("`{mode}` takes no `value`")]
+    StrayValue { mode: &'static str },
     #[error("`{value}` is {given}, and only numbers can be appended or split into rows")]
     NotNumbers { value: Arc<str>, given: Tensor },
     #[error("`{value}` is {given}, which lacks the axis to grow or to take rows from")]

@@ -17,7 +17,7 @@ use crate::{
     finding::{Finding, Unchecked},
     format::workflow::{Contract, Implementation, Name, Named},
     graph::workflow::{Invoke, Program, ValueId},
-    tensor::Tensor,
+    tensor::{Spill, Tensor},
 };
 
 /// What all runs of one program share.
@@ -25,6 +25,7 @@ pub struct Invoker {
     pub sessions: Sessions,
     pub warnings: Vec<Finding>,
     pub unchecked: Vec<Unchecked>,
+    pub spill: Spill,
     /// Each component with what it has been warned of, which a loop would otherwise repeat.
     warned: HashSet<(Arc<str>, Topic)>,
 }
@@ -53,6 +54,7 @@ impl Invoker {
             sessions,
             warnings: Vec::new(),
             unchecked: Vec::new(),
+            spill: Spill::default(),
             warned: HashSet::new(),
         }
     }
@@ -82,7 +84,8 @@ impl Invoker {
         let declared = ports.declaration();
         let mut symbols = Symbols::default();
         self.check_ports(&ports, &declared.inputs, invoke.read_values().zip(&inputs), &mut symbols)?;
-        let (outputs, elapsed) = self.call_backend(&ports)?;
+        let (mut outputs, elapsed) = self.call_backend(&ports)?;
+        outputs.iter_mut().for_each(|output| self.spill.take(output));
         self.check_ports(&ports, &declared.outputs, invoke.defined_values().zip(&outputs), &mut symbols)?;
         Ok(Invocation { outputs, elapsed, ..run.invocation_with(inputs) })
     }

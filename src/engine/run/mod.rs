@@ -42,6 +42,8 @@ pub struct Run {
     /// The loops that we are in, outermost first.
     pub frames: Vec<Frame>,
     pub slots: BTreeMap<SlotKey, Slot>,
+    /// The streams that take no more emits.
+    finalized: Vec<SlotKey>,
     /// A value outlives its scope here, so that it can still be looked at.
     values: TiVec<ValueId, Option<Tensor>>,
     symbols: Symbols,
@@ -84,7 +86,7 @@ impl Run {
 
     /// What has been emitted into the output of this name.
     pub fn output(&self, plan: &Plan, name: &str) -> Option<Tensor> {
-        let key = SlotKey { output: plan.output_named(name)?, row: None };
+        let key = SlotKey::of(plan.output_named(name)?);
         Some(self.slots.get(&key)?.joined())
     }
 

@@ -55,14 +55,18 @@ pub fn may_write(plan: &Plan, file_name: &str) -> bool {
     let Some((stem, extension)) = file_name.rsplit_once('.') else {
         return false;
     };
-    plan.outputs.iter().any(|planned| {
+    plan.outputs.iter().enumerate().any(|(output, planned)| {
         let has_such_files = match extension {
             "npy" => true,
             "png" => planned.output.value_range.is_some(),
             "wav" => planned.output.media.is_some(),
             _ => false,
         };
-        has_such_files && stem.strip_prefix(&safe_name(&planned.name)).is_some_and(is_slot_suffix)
+        let streams = plan.stream_emits().filter(|(_, emit, _)| emit.output == Some(output));
+        let mut keys = streams
+            .map(|(_, emit, _)| SlotKey::of_emit(plan, emit, output))
+            .chain([SlotKey::of(output)]);
+        has_such_files && keys.any(|key| stem.strip_prefix(&safe_name(&key.name(plan))).is_some_and(is_slot_suffix))
     })
 }
 

@@ -74,8 +74,8 @@ pub static RUN_STATE: Rule = Rule {
 
 pub static RUN_EMIT: Rule = Rule {
     id: "run/emit",
-    fires_when: "An emitted tensor does not fit its output, or the emit uses `retract`, `finalize` or `stream`, which \
-        are not supported.",
+    fires_when: "An emitted tensor does not fit its output, or an emit goes to a stream that was finalized, or retracts \
+        from an empty one.",
     protects: "Callers rely on the output's contract.",
     usual_cause: "Chunks that differ on an axis other than the one that grows.",
     mend: "Compare the two sides in the message.",

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use typed_index_collections::TiVec;
 
-use super::RunError;
+use super::{Run, RunError};
 use crate::{
     engine::{
         context::Context,
@@ -55,6 +55,27 @@ impl Sessions {
             None => self.load(component)?,
         };
         Ok(self.loaded[component].insert(session))
+    }
+
+    /// The graph that the run's next invocation must load first.
+    pub fn next_to_load(&self, run: &Run) -> Option<ComponentId> {
+        let next = self.program.plan.invoke_at(run.position)?.component?;
+        (self.loaded[next].is_none() && self.program.has_session(next)).then_some(next)
+    }
+
+    /// Before a graph is loaded, unloads those that the run will not call again.
+    pub fn make_room(&mut self, run: &Run) {
+        if self.next_to_load(run).is_none() {
+            return;
+        }
+        let plan = &self.program.plan;
+        let outermost_loop = run.frames.first().map(|frame| plan.loops[frame.index].test);
+        let still_ahead = outermost_loop.unwrap_or(run.position);
+        for &component in &run.setup.unloadable {
+            if plan.calls_of(component).all(|(op, _)| op < still_ahead) {
+                self.loaded[component] = None;
+            }
+        }
     }
 
     fn load(&self, component: ComponentId) -> Result<Session, RunError> {

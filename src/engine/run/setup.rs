@@ -22,6 +22,8 @@ pub struct Setup {
     pub made_up: Option<MadeUp>,
     /// What the run leaves out, besides what its settings do.
     pub unchecked: Vec<Unchecked>,
+    /// The graphs that make room for another once the run is done with them.
+    pub unloadable: Vec<ComponentId>,
 }
 
 /// Where seeded random values stand in for inputs.

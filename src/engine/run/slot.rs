@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use crate::{
-    graph::workflow::{Plan, ValueId},
+    graph::workflow::{Emit, Plan, ValueId},
     tensor::Tensor,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SlotKey {
     pub output: usize,
+    /// For a stream with a name of its own: the first operation that emits into it.
+    pub stream: Option<usize>,
     pub row: Option<usize>,
 }
 
@@ -24,9 +26,27 @@ pub struct Slot {
 }
 
 impl SlotKey {
+    /// The output's own stream, as a whole.
+    pub fn of(output: usize) -> Self {
+        Self { output, stream: None, row: None }
+    }
+
+    /// The stream that the emit goes to, as a whole.
+    pub fn of_emit(plan: &Plan, emit: &Emit, output: usize) -> Self {
+        let stream = emit.named_stream().and_then(|name| {
+            let mut emits = plan.stream_emits();
+            let (first, ..) = emits.find(|&(_, other, stream)| other.output == emit.output && stream == name)?;
+            Some(first)
+        });
+        Self { stream, ..Self::of(output) }
+    }
+
     pub fn name(&self, plan: &Plan) -> String {
-        let output = &plan.outputs[self.output].name;
-        self.row.map_or(output.to_string(), |row| format!("{output}.row.{row}"))
+        let mut name = plan.outputs[self.output].name.to_string();
+        if let Some((.., stream)) = self.stream.and_then(|first| plan.stream_emits().find(|&(op, ..)| op == first)) {
+            name = format!("{name}.stream.{stream}");
+        }
+        self.row.map_or(name.clone(), |row| format!("{name}.row.{row}"))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Why a Stable Diffusion export cannot be used.
+//! Why a diffusers export cannot be used.
 
 use super::{
     CLASSES,

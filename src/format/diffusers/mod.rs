@@ -1,4 +1,4 @@
-//! The files of a Stable Diffusion export folder, other than its graphs.
+//! The files of a diffusers export folder, other than its graphs.
 
 mod added_tokens;
 mod clip;
@@ -15,20 +15,29 @@ use super::{
 };
 
 pub const INDEX: &str = "model_index.json";
-const CLASSES: [(&str, Family); 3] = [
+/// A class that starts from a picture has the same name, with one of `FROM_PICTURE` before `Pipeline`.
+const CLASSES: [(&str, Family); 5] = [
     ("StableDiffusionPipeline", Family::StableDiffusion),
     ("StableDiffusionXLPipeline", Family::Xl),
     ("LatentConsistencyModelPipeline", Family::LatentConsistency),
+    ("StableDiffusion3Pipeline", Family::Sd3),
+    ("FluxPipeline", Family::Flux),
 ];
+const FROM_PICTURE: [&str; 2] = ["Img2Img", "Inpaint"];
 
 /// The decoder's settings that we do not implement, each with the value at which it changes nothing.
-const LATENT_SETTINGS: [(&str, f64); 3] = [("latents_mean", 0.0), ("latents_std", 1.0), ("shift_factor", 0.0)];
+const LATENT_SETTINGS: [(&str, f64); 2] = [("latents_mean", 0.0), ("latents_std", 1.0)];
+/// Only the pipelines of flow matching apply it.
+const SHIFT: (&str, f64) = ("shift_factor", 0.0);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Family {
     StableDiffusion,
     Xl,
     LatentConsistency,
+    /// SD 3 and 3.5.
+    Sd3,
+    Flux,
 }
 
 pub struct Export {
@@ -36,14 +45,42 @@ pub struct Export {
     pub family: Family,
     /// Whether an absent negative prompt is zeros, and not the empty text.
     pub has_zero_negative: bool,
-    pub scaling_factor: f64,
-    /// Pixels along each side of one element of the latent.
-    pub downscale: usize,
+    /// Whether SD 3's third text encoder is there. It is the largest part, and may be left out.
+    pub has_third_encoder: bool,
+    pub latent: LatentSpace,
     /// The latent's default height and width.
     pub sample_size: [usize; 2],
+    /// A transformer reads the latent in squares of this side.
+    pub patch_size: usize,
+    /// The most patches along a side for which SD 3 has positions.
+    pub max_patches: Option<usize>,
+    /// The width of the text's states, where the configuration gives it.
+    pub text_width: Option<usize>,
     /// The index's word for it, which diffusers takes over that of the scheduler's own file.
     pub scheduler_class: Option<String>,
     pub scheduler: Config,
+}
+
+/// How the VAE's latents stand to the denoiser's, and to pixels.
+#[derive(Clone, Copy)]
+pub struct LatentSpace {
+    pub channels: usize,
+    /// Pixels along each side of one element of the latent.
+    pub downscale: usize,
+    /// The denoiser's latent is the VAE's less the shift, times the scaling factor.
+    pub scaling_factor: f64,
+    pub shift_factor: f64,
+}
+
+impl Family {
+    pub fn is_flow_matching(self) -> bool {
+        matches!(self, Self::Sd3 | Self::Flux)
+    }
+
+    /// The component that the loop calls.
+    pub fn denoiser(self) -> &'static str {
+        if self.is_flow_matching() { "transformer" } else { "unet" }
+    }
 }
 
 /// The configuration of one part of the export.
@@ -75,7 +112,10 @@ fn read_required(folder: &Folder, file: &str) -> Result<Config, FileError> {
 
 fn family_of(index: &Config) -> Result<Family, ExportError> {
     let class = index.get("_class_name").and_then(Value::as_str).unwrap_or_default();
-    let plain_class = class.trim_start_matches("Onnx").trim_start_matches("ORT");
+    let unprefixed = class.trim_start_matches("Onnx").trim_start_matches("ORT");
+    let plain_class = FROM_PICTURE
+        .iter()
+        .fold(unprefixed.to_owned(), |name, word| name.replace(word, ""));
     match CLASSES.into_iter().find(|&(name, _)| name == plain_class) {
         Some((_, family)) => Ok(family),
         None => Err(ExportError::UnknownClass { class: class.into() }),
@@ -86,29 +126,76 @@ impl Export {
     pub fn read(folder: Folder) -> Result<Self, ExportError> {
         let index = read_required(&folder, INDEX)?;
         let family = family_of(&index)?;
-        let decoder = Settings::read(&folder, "vae_decoder/config.json")?;
-        let unet = Settings::read(&folder, "unet/config.json")?;
-        for (key, neutral) in LATENT_SETTINGS {
-            if decoder.config.get(key).is_some_and(|value| !is_neutral(value, neutral)) {
-                return Err(ExportError::Unimplemented { file: decoder.file, key });
-            }
+        let denoiser_file = if family.is_flow_matching() {
+            "transformer/config.json"
+        } else {
+            "unet/config.json"
+        };
+        let denoiser = Settings::read(&folder, denoiser_file)?;
+        if index.get("requires_aesthetics_score").is_some_and(|flag| flag == true) {
+            return Err(ExportError::Unimplemented { file: INDEX, key: "requires_aesthetics_score" });
         }
         let forces_zeros = index.get("force_zeros_for_empty_prompt").is_none_or(|flag| flag == true);
+        let class_of = |part: &str| index.get(part).and_then(|entry| entry[1].as_str());
+        let (usual_side, patch_size) = match family {
+            Family::Sd3 => (128, denoiser.get("patch_size", count)?.unwrap_or(2)),
+            // Its configuration says 1, since the pipeline makes the patches.
+            Family::Flux => (128, 2),
+            _ => (64, 1),
+        };
         Ok(Self {
             family,
             has_zero_negative: family == Family::Xl && forces_zeros,
-            scaling_factor: decoder.get("scaling_factor", positive)?.unwrap_or(0.18215),
-            downscale: decoder.get("block_out_channels", downscale)?.unwrap_or(8),
-            sample_size: unet.get("sample_size", sample_size)?.unwrap_or([64; 2]),
-            scheduler_class: index.get("scheduler").and_then(|entry| entry[1].as_str()).map(str::to_owned),
+            has_third_encoder: family == Family::Sd3 && class_of("text_encoder_3").is_some(),
+            latent: LatentSpace::read(&folder, family)?,
+            sample_size: denoiser.get("sample_size", sample_size)?.unwrap_or([usual_side; 2]),
+            patch_size,
+            max_patches: denoiser.get("pos_embed_max_size", count)?,
+            text_width: denoiser.get("joint_attention_dim", count)?,
+            scheduler_class: class_of("scheduler").map(str::to_owned),
             scheduler: read_required(&folder, "scheduler/scheduler_config.json")?,
             folder,
         })
     }
 }
 
+impl LatentSpace {
+    fn read(folder: &Folder, family: Family) -> Result<Self, ExportError> {
+        let file = "vae_decoder/config.json";
+        let is_flow = family.is_flow_matching();
+        // The usual values are those of Stable Diffusion. Each later family has its own.
+        let decoder = match is_flow {
+            true => Settings { file, config: read_required(folder, file)? },
+            false => Settings::read(folder, file)?,
+        };
+        for (key, neutral) in LATENT_SETTINGS.into_iter().chain((!is_flow).then_some(SHIFT)) {
+            if decoder.config.get(key).is_some_and(|value| !is_neutral(value, neutral)) {
+                return Err(ExportError::Unimplemented { file, key });
+            }
+        }
+        let shift_factor = if is_flow {
+            decoder.get(SHIFT.0, Value::as_f64)?
+        } else {
+            None
+        };
+        Ok(Self {
+            channels: decoder.get("latent_channels", count)?.unwrap_or(4),
+            downscale: decoder.get("block_out_channels", downscale)?.unwrap_or(8),
+            scaling_factor: decoder.get("scaling_factor", positive)?.unwrap_or(0.18215),
+            shift_factor: shift_factor.unwrap_or(0.0),
+        })
+    }
+}
+
 fn positive(value: &Value) -> Option<f64> {
     value.as_f64().filter(|&number| number > 0.0)
+}
+
+fn count(value: &Value) -> Option<usize> {
+    value
+        .as_u64()
+        .filter(|count| (1..=1 << 16).contains(count))
+        .map(|count| count as usize)
 }
 
 /// Each block after the first doubles the size.

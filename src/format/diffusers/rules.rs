@@ -8,7 +8,7 @@ pub static EXPORT_PIPELINE: Rule = Rule {
     id: "export/pipeline",
     fires_when: "`model_index.json` names a pipeline class that we do not run.",
     protects: "A pipeline is never run as if it were another.",
-    usual_cause: "An image-to-image, inpainting, ControlNet or SD 3 pipeline.",
+    usual_cause: "A ControlNet, upscaling or video pipeline.",
     mend: "Open each of its graphs as a lone file.",
 };
 
@@ -24,6 +24,6 @@ pub static EXPORT_SETTING: Rule = Rule {
     id: "export/setting",
     fires_when: "A scheduler or one of its settings is not implemented, or has a value that it cannot take.",
     protects: "A setting that would change the result is never ignored.",
-    usual_cause: "A scheduler other than the seven that we have, or a rare option.",
+    usual_cause: "A scheduler other than the eight that we have, or a rare option.",
     mend: "Choose another with `--scheduler` or `--scheduler-config`.",
 };

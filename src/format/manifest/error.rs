@@ -9,7 +9,7 @@ use super::rules::{
     MANIFEST_UNKNOWN_FIELD, MANIFEST_UNKNOWN_VARIANT,
 };
 use crate::{
-    finding::{Finding, Origin, Rule, Source},
+    finding::{Finding, Origin, Rule, Source, did_you_mean},
     format::json::Locator,
 };
 
@@ -38,6 +38,7 @@ pub enum Flaw {
         rule: &'static Rule,
         words: String,
         is_other_json: bool,
+        suggestion: Option<String>,
     },
 }
 
@@ -110,9 +111,21 @@ impl ManifestError {
             span = start..offset + 1;
         }
         let is_other_json = path.is_empty() && !text.contains("\"nodes\"");
-        let flaw = Flaw::Field { rule, words, is_other_json };
+        let flaw = Flaw::Field {
+            rule,
+            words,
+            is_other_json,
+            suggestion: suggestion_of(error),
+        };
         Self { origin: source.origin(path, span), flaw }
     }
+}
+
+/// For an unknown field or variant, serde quotes that name and then each that it knows.
+fn suggestion_of(error: &serde_json::Error) -> Option<String> {
+    let whole = error.to_string();
+    let mut quoted = whole.strip_prefix("unknown ")?.split('`').skip(1).step_by(2);
+    did_you_mean(quoted.next()?, quoted)
 }
 
 /// Without the line and column.
@@ -136,13 +149,14 @@ impl From<ManifestError> for Finding {
             Flaw::Field { rule, .. } => rule,
             _ => &MANIFEST_JSON_SYNTAX,
         };
-        let help = match error.flaw {
+        let help = match &error.flaw {
             Flaw::ByteOrderMark => Some(
                 "save it as UTF-8 without a byte order mark (in some editors, \"UTF-8\" and not \"UTF-8 with BOM\")",
             ),
             Flaw::Field { is_other_json: true, .. } => {
                 Some("JSON files are read as tensor execution manifests, and this does not look like one")
             }
+            Flaw::Field { suggestion, .. } => suggestion.as_deref(),
             _ => None,
         };
         Self::error(rule, error.to_string())

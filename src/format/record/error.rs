@@ -1,7 +1,7 @@
 //! Why a record, or a part of it, cannot be read.
 
 use super::{
-    JOURNAL_VERSION,
+    VERSION,
     rules::{RECORD_CUT, RECORD_DAMAGED, RECORD_UNREADABLE},
 };
 use crate::{finding::Finding, tensor::counted};
@@ -20,7 +20,7 @@ pub enum Damage {
     NotARecord,
     #[error("{0}")]
     Impostor(&'static str),
-    #[error("a record of version {version}, from a later release; this one reads up to version {JOURNAL_VERSION}")]
+    #[error("a record of version {version}, from a later release; this one reads up to version {VERSION}")]
     LaterVersion { version: u32 },
     #[error("cut short after {}; what came before is whole", counted(*entries, "invocation"))]
     CutShort { entries: usize },

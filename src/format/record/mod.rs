@@ -14,7 +14,7 @@ mod write;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    io,
+    io::{self, Read},
     path::Path,
     sync::OnceLock,
 };
@@ -23,6 +23,7 @@ use bytes::Bytes;
 pub use destination::Destination;
 use error::Damage;
 pub use error::RecordError;
+use flate2::bufread::ZlibDecoder;
 pub use graph_file::StaleGraph;
 pub use lineage_journal::frames::Setup;
 pub use links::Source;
@@ -40,11 +41,15 @@ use crate::{
 
 const MAGIC: &str = "lineage-tui run record ";
 /// That of the records of our own runs, which have every tensor's digest and statistics.
-const VERSION: u32 = 2;
+const VERSION: u32 = 4;
 /// That of the records of programs, which the programs write themselves.
 const JOURNAL_VERSION: u32 = 3;
 /// Three little-endian u64: the lengths of the tensors and of the JSON, and the XXH3 of the JSON.
 const FRAME_HEAD: usize = 24;
+/// Longer JSON is compressed: that of a language model's call takes as much room as its new rows of the KV cache.
+const PLAIN_JSON_BYTES: usize = 8 << 10;
+/// How many times its own size compressed JSON may stand for. The writer leaves plain what would shrink more.
+const MAX_INFLATION: usize = 64;
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -257,7 +262,7 @@ impl Record {
             if xxh3_64(json) != checksum {
                 return Err(damaged);
             }
-            match serde_json::from_slice(json).or(Err(damaged))? {
+            match parse_frame(json).ok_or(damaged)? {
                 Frame::Header(header) => self.header = header,
                 Frame::Invocation(entry) => self.entries.push(entry),
                 Frame::End(end) => self.end = Some(end),
@@ -340,10 +345,22 @@ fn frames_of(file: &[u8]) -> Result<(u32, &[u8]), Damage> {
         .strip_prefix(MAGIC)
         .and_then(|version| version.trim_end_matches('\n').parse().ok())
     {
-        Some(version @ 1..=JOURNAL_VERSION) => Ok((version, frames)),
+        Some(version @ 1..=VERSION) => Ok((version, frames)),
         Some(version) => Err(Damage::LaterVersion { version }),
         None => Err(files::impostor(file).map_or(Damage::NotARecord, Damage::Impostor)),
     }
+}
+
+fn parse_frame(stored: &[u8]) -> Option<Frame> {
+    if stored.starts_with(b"{") {
+        return serde_json::from_slice(stored).ok();
+    }
+    let mut json = Vec::new();
+    ZlibDecoder::new(stored)
+        .take((stored.len() * MAX_INFLATION) as u64)
+        .read_to_end(&mut json)
+        .ok()?;
+    serde_json::from_slice(&json).ok()
 }
 
 fn take_frame<'a>(rest: &mut &'a [u8]) -> Option<(u64, &'a [u8])> {

@@ -25,6 +25,9 @@ pub struct Port {
     pub infinities: usize,
     /// Where its numbers start in the file, if they were kept.
     pub offset: Option<usize>,
+    /// In place of `offset`: where each index of its first axis starts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub row_offsets: Vec<usize>,
     /// Set if it is an earlier tensor with more rows. Only those are at `offset`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub extends: Option<Base>,
@@ -148,7 +151,7 @@ impl Port {
             _ if self.is_unseen() => false,
             Some(DType::String) => self.strings.is_some(),
             Some(DType::Sequence | DType::Map | DType::Absent) => self.items.iter().all(Self::is_kept),
-            _ => self.offset.is_some() || self.stored.is_some(),
+            _ => self.offset.is_some() || self.stored.is_some() || !self.row_offsets.is_empty(),
         }
     }
 
@@ -160,6 +163,14 @@ impl Port {
                 Some(Tensor::empty_sequence(self.item_dtype.as_deref().and_then(dtype_named)))
             }
             dtype if !dtype.is_numeric() => compound(dtype, &self.shape, self.strings.as_deref(), items),
+            dtype if !self.row_offsets.is_empty() => {
+                let total = byte_count(dtype, &self.shape).filter(|&total| total <= file.len())?;
+                let rows = self
+                    .row_offsets
+                    .iter()
+                    .map(|&offset| part_of(file, offset, total / self.row_offsets.len()));
+                Tensor::new(dtype, self.shape.clone(), rows.collect::<Option<Vec<_>>>()?.concat()).ok()
+            }
             dtype => {
                 let mut shape = self.shape.clone();
                 if let Some(base) = &self.extends {

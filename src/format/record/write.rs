@@ -8,20 +8,27 @@ use std::{
 };
 
 use bytes::Bytes;
-use xxhash_rust::xxh3::xxh3_64;
+use flate2::{Compression, write::ZlibEncoder};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
-use super::{End, Entry, FRAME_HEAD, Frame, Header, MAGIC, Port, VERSION, destination::Destination};
+use super::{
+    End, Entry, FRAME_HEAD, Frame, Header, MAGIC, MAX_INFLATION, PLAIN_JSON_BYTES, Port, VERSION,
+    destination::Destination,
+};
 use crate::{
     format::files::WriteError,
-    tensor::{DType, Digest, Family, Tensor},
+    tensor::{DType, Family, Tensor},
 };
+
+/// Shorter rows are not worth an offset each.
+const LEAST_ROW_BYTES: usize = 1 << 10;
 
 pub struct Writer {
     out: BufWriter<File>,
     destination: Destination,
     keeps_tensors: bool,
-    /// The offset of each tensor that has been written. An input is most often an earlier output.
-    offsets: HashMap<Digest, usize>,
+    /// The offset of all that has been written, by its XXH3. An input is most often an earlier output, in any shape.
+    offsets: HashMap<u128, usize>,
     /// The longest that has been written of each tensor that grows.
     longest: HashMap<Family, Port>,
     /// The tensors of the frame in the making, and where the next one would start.
@@ -92,18 +99,38 @@ impl Writer {
                 .push(self.port(&format!("{name}.{index}"), &format!("{value}.{index}"), item));
         }
         if self.keeps_tensors {
-            port.offset = tensor.dtype().is_numeric().then(|| self.offset_of(tensor));
+            port.offset = tensor.dtype().is_numeric().then(|| self.offset_of(tensor.bytes()));
             port.strings = (tensor.dtype() == DType::String).then(|| tensor.strings().to_vec());
         }
         port
     }
 
-    fn offset_of(&mut self, tensor: &Tensor) -> usize {
-        if let Some(&offset) = self.offsets.get(tensor.digest()) {
+    /// Like [`port`](Self::port), for an output that may be made of what the run's steps gave: a row from each.
+    pub fn output(&mut self, name: &str, tensor: &Tensor) -> Port {
+        let rows = tensor.shape().first().copied().unwrap_or(0);
+        let has_long_rows = rows > 1 && tensor.dtype().is_numeric() && tensor.byte_len() / rows >= LEAST_ROW_BYTES;
+        if self.keeps_tensors && has_long_rows && tensor.growth().is_none_or(|(_, axis)| axis == 0) {
+            let offset_of_row = |row| self.offsets.get(&xxh3_128(tensor.rows(0, row..row + 1).bytes())).copied();
+            let known: Vec<_> = (0..rows).map(offset_of_row).collect();
+            // A reader takes no tensor that is larger than its file.
+            let is_allowed = tensor.byte_len() <= self.next_offset;
+            if is_allowed && let Some(row_offsets) = known.into_iter().collect() {
+                return Port {
+                    row_offsets,
+                    ..Port::describing(name, name, tensor)
+                };
+            }
+        }
+        self.port(name, name, tensor)
+    }
+
+    fn offset_of(&mut self, bytes: &Bytes) -> usize {
+        let key = xxh3_128(bytes);
+        if let Some(&offset) = self.offsets.get(&key) {
             return offset;
         }
-        let offset = self.set_aside(tensor.bytes());
-        self.offsets.insert(*tensor.digest(), offset);
+        let offset = self.set_aside(bytes);
+        self.offsets.insert(key, offset);
         offset
     }
 
@@ -125,7 +152,7 @@ impl Writer {
     }
 
     fn frame(&mut self, frame: &Frame) -> io::Result<()> {
-        let json = serde_json::to_vec(frame)?;
+        let json = stored_form(serde_json::to_vec(frame)?)?;
         let tensors: usize = self.pending.iter().map(Bytes::len).sum();
         self.out.write_all(
             &[tensors as u64, json.len() as u64, xxh3_64(&json)]
@@ -137,4 +164,18 @@ impl Writer {
         self.next_offset += json.len() + FRAME_HEAD;
         self.out.flush()
     }
+}
+
+fn stored_form(json: Vec<u8>) -> io::Result<Vec<u8>> {
+    if json.len() <= PLAIN_JSON_BYTES {
+        return Ok(json);
+    }
+    let mut encoder = ZlibEncoder::new(Vec::new(), Compression::new(3));
+    encoder.write_all(&json)?;
+    let compressed = encoder.finish()?;
+    Ok(if json.len() <= compressed.len() * MAX_INFLATION {
+        compressed
+    } else {
+        json
+    })
 }

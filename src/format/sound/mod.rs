@@ -82,7 +82,10 @@ pub struct SoundFile {
 
 impl SoundFile {
     pub fn open(path: &Path) -> Result<Self, SoundError> {
-        let bytes = files::map(path)?;
+        Self::of_bytes(files::map(path)?)
+    }
+
+    pub fn of_bytes(bytes: bytes::Bytes) -> Result<Self, SoundError> {
         let of_ogg = ogg_ending(&bytes);
         let (reader, of_wav): (Box<dyn FormatReader>, _) = if bytes.starts_with(b"RIFF") {
             let Wav { reader, frames, is_cut_short } = Wav::open(&bytes)?;

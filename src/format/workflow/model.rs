@@ -137,6 +137,8 @@ pub struct ComponentContract {
     /// From role to port.
     pub bindings: Named<Name>,
     pub action: Option<String>,
+    /// The component and the weight that an overlay is for.
+    pub overlaid: Option<(String, String)>,
     pub origin: Origin,
 }
 
@@ -250,7 +252,7 @@ pub struct Emit {
     pub when: Option<Name>,
     pub valid_length: Option<Name>,
     pub axis: Option<usize>,
-    pub stream: bool,
+    pub stream: Option<Name>,
 }
 
 impl Implementation {

@@ -197,13 +197,13 @@ fn component_contract(field: &Field) -> ComponentContract {
     field.optional("equivalence", |kind| kind.choice("semantic bitwise distribution_preserving"));
     let parameters = field.or_empty("parameters");
     parameters.map(Field::scalar);
+    let text = |key| parameters.get(key).and_then(|value| value.node.text().map(str::to_owned));
     ComponentContract {
         id: field.need("id").name(),
         version: field.need("version").version(),
         bindings: field.or_empty("bindings").map(Field::name),
-        action: parameters
-            .get("action")
-            .and_then(|action| action.node.text().map(str::to_owned)),
+        action: text("action"),
+        overlaid: text("component").zip(text("parameter")),
         origin: field.origin(),
     }
 }

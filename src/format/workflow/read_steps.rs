@@ -77,6 +77,6 @@ fn emit(field: &Field) -> Emit {
         when: field.optional("when", Field::name),
         valid_length: field.optional("valid_length", Field::name),
         axis: field.optional("axis", Field::count),
-        stream: field.get("stream").is_some(),
+        stream: field.optional("stream", Field::name),
     }
 }

@@ -279,7 +279,7 @@ impl Compiler<'_> {
             output: None,
             mode: emit.mode,
             axis: emit.axis,
-            stream: emit.stream,
+            stream: emit.stream.clone(),
             is_in_place: false,
         };
         self.require(&UNKNOWN_OUTPUT, "output", &emit.output, &self.workflow.outputs);

@@ -195,7 +195,7 @@ pub struct Emit {
     pub when: Option<Use>,
     pub valid_length: Option<Use>,
     pub axis: Option<usize>,
-    pub stream: bool,
+    pub stream: Option<Name>,
     /// Whether an `append` grows one buffer, so that the output is at hand at every step without being joined.
     pub is_in_place: bool,
 }
@@ -284,6 +284,14 @@ impl Plan {
             OpKind::Invoke(invoke) => Some(invoke),
             _ => None,
         }
+    }
+
+    /// The emits into a stream that has a name of its own, each with the index of its operation and that name.
+    pub fn stream_emits(&self) -> impl Iterator<Item = (usize, &Emit, &Name)> {
+        self.ops.iter().enumerate().filter_map(|(index, op)| match &op.kind {
+            OpKind::Emit(emit) => Some((index, emit, emit.named_stream()?)),
+            _ => None,
+        })
     }
 
     pub fn carries(&self) -> impl Iterator<Item = &Carry> {
@@ -386,7 +394,7 @@ impl Emit {
             when: None,
             valid_length: None,
             axis: None,
-            stream: false,
+            stream: None,
             is_in_place: false,
         }
     }
@@ -413,7 +421,16 @@ impl Emit {
 
     /// `stream` if it has that field, and else its mode.
     pub fn feature(&self) -> &'static str {
-        if self.stream { "stream" } else { self.mode.word() }
+        if self.stream.is_some() {
+            "stream"
+        } else {
+            self.mode.word()
+        }
+    }
+
+    /// `None` for the output's own stream, which has the output's name.
+    pub fn named_stream(&self) -> Option<&Name> {
+        self.stream.as_ref().filter(|&stream| *stream != self.name)
     }
 
     pub fn selects_rows(&self) -> bool {

@@ -246,7 +246,7 @@ impl Stepper {
         let is_slow = timing.is_some_and(|timing| {
             timing.last > REFRESH || (timing.calls == 0 && self.published.elapsed() > REFRESH / 8)
         });
-        let is_due = is_slow || self.published.elapsed() > REFRESH;
+        let is_due = is_slow || debugger.sessions().next_to_load(run).is_some() || self.published.elapsed() > REFRESH;
         if run.is_at_loop_test(plan) {
             self.sample(debugger);
             if self.decoding && may_decode {
@@ -286,6 +286,7 @@ impl Stepper {
             fork: debugger.current_fork(),
             moment: debugger.now.clone(),
             status: self.status.clone(),
+            to_load: debugger.sessions().next_to_load(&debugger.now.run),
             orders_done: self.done,
             warnings: debugger.invoker.warnings.clone(),
             decoded: self.decoded.clone(),

@@ -17,7 +17,7 @@ use crate::{
         },
     },
     finding::Finding,
-    graph::workflow::{Plan, Program, ValueId},
+    graph::workflow::{ComponentId, Plan, Program, ValueId},
     tensor::Tensor,
 };
 
@@ -35,6 +35,8 @@ const EVENTS_SHOWN: usize = 100;
 pub struct Snapshot {
     pub moment: Moment,
     pub status: Status,
+    /// The graph that the next invocation must load first.
+    pub to_load: Option<ComponentId>,
     /// How many of the orders sent so far this shows the result of.
     pub orders_done: u64,
     pub warnings: Vec<Finding>,

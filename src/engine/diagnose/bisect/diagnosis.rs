@@ -59,7 +59,7 @@ static ABOUT: About = About {
     activity: "bisecting",
     needs: Need::RUN,
     command_line: Some(CommandLine::Subcommand(Subcommand {
-        help: "Find the optimiser that makes a model wrong, and the few nodes that show it",
+        help: "Find the optimiser that makes a model wrong, and a small case",
         parameters: &[&PATH, &INVOCATION, &AGAINST, &WRITE, &ANONYMISE, &TIME_LIMIT],
         groups: &[Group::Inputs, Group::Runtime],
     })),

@@ -31,7 +31,7 @@ static ABOUT: About = About {
     activity: "diagnosing",
     needs: Need::FILES,
     command_line: Some(CommandLine::Subcommand(Subcommand {
-        help: "Find the cause of bad answers: in the files, the graph, or what a program feeds it",
+        help: "Find the cause of bad answers: in the files, graph or inputs",
         parameters: &[&PATH, &REFERENCE],
         groups: &[Group::Inputs, Group::Runtime],
     })),

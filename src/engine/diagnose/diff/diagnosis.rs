@@ -58,7 +58,7 @@ static ABOUT: About = About {
     activity: "comparing",
     needs: Need::RUN,
     command_line: Some(CommandLine::Subcommand(Subcommand {
-        help: "Say where two models or records diverge, or one and its reference tensors",
+        help: "Say where two models or runs part, or one and its references",
         parameters: &[
             &A,
             &B,

@@ -9,7 +9,7 @@ use crate::engine::{
     debugger::{Debugger, Goal, Stride, Unfinished},
     pipeline::{Generated, Request, TokenGenerator},
     probe::Call,
-    run::RunError,
+    run::{RunError, Setting},
 };
 
 pub struct TextModel<'a> {
@@ -53,6 +53,23 @@ impl TextModel<'_> {
             .map(|setting| &setting.value);
         let ids = values.flat_map(|ids| ids.as_array().map_or(slice::from_ref(ids), Vec::as_slice));
         ids.filter_map(Value::as_i64).collect()
+    }
+
+    /// This is A. Of the runs that were started last.
+    pub fn settings_unlike(&self, b: &Self) -> Vec<String> {
+        let [of_a, of_b] = [self, b].map(|side| side.debugger.now.run.setup.settings());
+        let mut keys: Vec<_> = of_a.iter().chain(of_b).map(|setting| setting.key).collect();
+        keys.sort_unstable();
+        keys.dedup();
+        let unlike = |key: &str| {
+            let [in_a, in_b] = [of_a, of_b].map(|side| side.iter().find(|setting| setting.key == key));
+            let shown = |setting: Option<&Setting>| {
+                setting.map_or("not set".into(), |setting| format!("{:.40} (from {})", setting.text(), setting.origin))
+            };
+            let differs = in_a.map(|setting| &setting.value) != in_b.map(|setting| &setting.value);
+            differs.then(|| format!("`{key}` is {} in A, and {} in B", shown(in_a), shown(in_b)))
+        };
+        keys.into_iter().filter_map(unlike).collect()
     }
 
     pub fn is_foreign(&self) -> bool {

@@ -41,6 +41,8 @@ pub struct TokenDiff {
     /// Whether the logits differ only by what the types of number usually cost.
     pub is_rounding: bool,
     has_other_tokens: bool,
+    /// A phrase for each generation setting in which the two differ.
+    other_settings: Vec<String>,
     pub survey: super::survey::Survey,
     pub notes: Vec<String>,
     pub findings: Vec<Finding>,
@@ -105,6 +107,8 @@ impl TokenDiff {
         for requests in all_requests {
             let of_a = a.generate(&requests[0])?;
             diff.take_warnings(a);
+            b.debugger.start(&requests[1])?;
+            diff.other_settings = a.settings_unlike(b);
             diff.compare_prompts(&of_a, a.generator, b, &requests[1])?;
             diff.compare_text(&of_a, a.generator, b, requests, options)?;
         }
@@ -283,6 +287,15 @@ impl TokenDiff {
             let message = format!("the logits first differ at new token {index}: {}", token.logits);
             self.findings.push(Finding::error(&DIFF_PARTS, message));
         }
+        let is_chosen_otherwise = |(_, token): &(usize, &ComparedToken)| token.a != token.b && !token.logits.differs();
+        if let Some((index, _)) = tokens().enumerate().find(is_chosen_otherwise) {
+            let cause = match &self.other_settings[..] {
+                [] => "two tokens all but tie there".into(),
+                settings => settings.join("; "),
+            };
+            let message = format!("at new token {index} the logits agree and the choices differ: {cause}");
+            self.findings.push(Finding::error(&DIFF_PARTS, message));
+        }
     }
 
     /// Of the prompts whose logits differ, the one with the largest KL, and its first such token. The layers are ranked
@@ -346,6 +359,9 @@ impl TokenDiff {
         let failed = match figures.first_token {
             _ if self.has_other_tokens => "the models' tokenizers differ",
             None => "the models choose the same tokens, but differ",
+            Some(_) if !self.other_settings.is_empty() && self.first_of_worst_prompt().is_none() => {
+                "the logits agree, and the generation settings differ"
+            }
             Some(_) => "the models differ",
         };
         let passed = match self.cost.as_ref().filter(|_| self.is_rounding) {

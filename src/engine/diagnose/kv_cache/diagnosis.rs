@@ -34,7 +34,7 @@ static ABOUT: About = About {
                 .is_some_and(|pipeline| pipeline.as_token_generator().is_some())
         },
         what: "a text model",
-        refusal: "only a text model has a KV cache to check",
+        refusal: "this checks a language model's folder; press d to check a record's cache",
     },
     command_line: Some(CommandLine::RunFlag(&FLAG)),
     command: Some(Command {

@@ -52,7 +52,7 @@ static ABOUT: About = About {
         refusal: "there is no ONNX graph here, nor a GGUF that is not traced yet",
     },
     command_line: Some(CommandLine::Subcommand(Subcommand {
-        help: "Say whether a GGUF or an ONNX model is whole, and whether it comes from a checkpoint",
+        help: "Hold a GGUF or an ONNX model against its checkpoint",
         parameters: &[&CHECKPOINT, &MODEL, &WRITE],
         groups: &[Group::Ascii],
     })),

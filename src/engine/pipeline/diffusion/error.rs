@@ -7,14 +7,18 @@ use crate::{
         pipeline::{
             error::RequestError,
             graph_file::GraphFileError,
+            media::error::MediaError,
             rules::{EXPORT_PYTORCH, EXPORT_SIZE},
         },
         run::{Setting, rules::RUN_INPUT},
     },
     finding::{Finding, did_you_mean, listed},
-    format::diffusers::{
-        ExportError,
-        rules::{EXPORT_FILE, EXPORT_SETTING},
+    format::{
+        diffusers::{
+            ExportError,
+            rules::{EXPORT_FILE, EXPORT_SETTING},
+        },
+        tokenizer::TokenizerError,
     },
     tensor::{SizeError, Tensor, dims},
 };
@@ -29,8 +33,34 @@ pub enum DiffusionError {
         file: String,
         why: GraphFileError,
     },
-    #[error("`{component}` has no outputs `hidden_states.N`, which SDXL needs")]
+    #[error("`{component}` has no outputs `hidden_states.N`, which this pipeline reads")]
     NoHiddenStates { component: &'static str },
+    #[error("the `{component}` takes {taken} channels, and the latent has {channels}")]
+    Channels {
+        component: &'static str,
+        taken: usize,
+        channels: usize,
+    },
+    #[error("`{file}` cannot be read: {why}")]
+    T5Tokenizer { file: String, why: TokenizerError },
+    #[error("the {noun} is missing")]
+    MissingPicture {
+        noun: &'static str,
+        input: &'static str,
+        flag: &'static str,
+    },
+    #[error("the input `{input}` must be float32{} for this size, but is {given}", dims(shape))]
+    PictureShape {
+        input: &'static str,
+        shape: Vec<usize>,
+        given: Tensor,
+    },
+    #[error("--{flag} adds steps to the run, so it must be given as the export is opened")]
+    LatePicture { flag: &'static str },
+    #[error("--strength says how far to go from a picture, and none is given")]
+    StrengthAlone,
+    #[error("a strength of {strength} leaves none of the {steps} steps")]
+    NoStepLeft { strength: f64, steps: usize },
     #[error(
         "the input `{input}` must be float32{} for this size and these steps, but is {given}",
         dims(shape)
@@ -41,7 +71,7 @@ pub enum DiffusionError {
         given: Tensor,
     },
     #[error("{why}")]
-    NoiseSize { input: &'static str, why: SizeError },
+    TooLarge { input: &'static str, why: SizeError },
     #[error("the guidance must be a finite number")]
     Guidance,
     #[error("--steps is {steps}, and this scheduler takes 1 to {most}")]
@@ -54,7 +84,7 @@ pub enum DiffusionError {
         why: SizeClash,
         multiple: Option<usize>,
     },
-    #[error("the scheduler `{name}` (from {origin}) is not implemented")]
+    #[error("the scheduler `{name}` (from {origin}) is not implemented for this pipeline")]
     UnknownScheduler {
         name: String,
         origin: &'static str,
@@ -72,14 +102,20 @@ pub enum DiffusionError {
     Export(#[from] ExportError),
     #[error(transparent)]
     Request(#[from] RequestError),
+    #[error(transparent)]
+    Media(#[from] MediaError),
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum SizeClash {
-    #[error("the UNet was exported for {width}x{height} only")]
+    #[error("the denoiser was exported for {width}x{height} only")]
     Fixed { width: usize, height: usize },
     #[error("the decoder works in blocks of {pixels} pixels")]
     Blocks { pixels: usize },
+    #[error("the transformer works in patches of {pixels} pixels")]
+    Patches { pixels: usize },
+    #[error("the transformer has positions for {pixels} pixels along a side")]
+    Positions { pixels: usize },
     #[error("in the UNet's {node}, {why}")]
     Operands { node: String, why: String },
 }
@@ -93,6 +129,8 @@ pub enum Objection {
     Unimplemented { implemented: &'static str },
     #[error("and only true is implemented")]
     MustBeOn,
+    #[error("which needs at least two steps")]
+    NeedsTwoSteps,
     #[error("which with {steps} steps puts the first timestep past the last of training")]
     PastTraining { steps: usize },
 }
@@ -121,14 +159,24 @@ impl From<DiffusionError> for Finding {
                 "export it first: optimum-cli export onnx --model {} NEW_FOLDER",
                 folder.display()
             )),
-            Graph { component, .. } | NoHiddenStates { component } => under(&EXPORT_FILE).about(component),
-            NoiseShape { input, .. } | NoiseSize { input, .. } => under(&RUN_INPUT).about(input),
+            Graph { component, .. } | NoHiddenStates { component } | Channels { component, .. } => {
+                under(&EXPORT_FILE).about(component)
+            }
+            T5Tokenizer { file, .. } => under(&EXPORT_FILE).about(file),
+            MissingPicture { input, flag, .. } => under(&RUN_INPUT).about(input).help(format!("give --{flag} FILE")),
+            PictureShape { input, .. } => under(&RUN_INPUT).about(input),
+            LatePicture { flag } => under(&RUN_INPUT).about(format!("--{flag}")),
+            StrengthAlone => under(&RUN_INPUT).about("--strength").help("give --image FILE".to_owned()),
+            NoStepLeft { .. } => under(&RUN_INPUT)
+                .about("--strength")
+                .help("raise --strength or --steps".to_owned()),
+            NoiseShape { input, .. } | TooLarge { input, .. } => under(&RUN_INPUT).about(input),
             Guidance => under(&RUN_INPUT).about("--guidance"),
             Steps { .. } => under(&RUN_INPUT).about("--steps"),
             Size { width, height, multiple, .. } => {
                 let help = multiple.map(|multiple| {
                     let [width, height] = [width, height].map(|side| side.next_multiple_of(multiple));
-                    format!("both sides must be multiples of {multiple}, such as {width}x{height}")
+                    format!("both sides must be multiples of {multiple}, such as {width}x{height} for --size")
                 });
                 under(&EXPORT_SIZE).about("--size").help(help)
             }
@@ -147,12 +195,13 @@ impl From<DiffusionError> for Finding {
                         Some(format!("to run without it, give --scheduler-config {key}={implemented}"))
                     }
                     Objection::MustBeOn => Some(format!("give --scheduler-config {key}=true")),
-                    Objection::Type { .. } | Objection::PastTraining { .. } => None,
+                    Objection::Type { .. } | Objection::PastTraining { .. } | Objection::NeedsTwoSteps => None,
                 };
                 under(&EXPORT_SETTING).about(key).help(help)
             }
             Export(error) => error.into(),
             Request(error) => error.into(),
+            Media(error) => error.into(),
         }
     }
 }

@@ -4,18 +4,20 @@ use ndarray::{Array1, Axis};
 
 use super::{
     error::{DiffusionError, Objection},
+    flow,
     settings::{Method, SchedulerSettings},
 };
+use crate::format::diffusers::Family;
 
 const MAX_TRAIN_TIMESTEPS: usize = 100_000;
 
 /// The bound on settings that have no natural one.
-const MAX_FACTOR: f64 = 1e9;
+pub(super) const MAX_FACTOR: f64 = 1e9;
 
 /// Karras et al. space the sigmas evenly in their 7th roots.
 const KARRAS_RHO: i32 = 7;
 
-/// What the UNet's output stands for.
+/// What the denoiser's output stands for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum PredictionType {
     Epsilon,
@@ -30,11 +32,25 @@ enum Spacing {
     Trailing,
 }
 
+/// What a run asks of the scheduler.
+#[derive(Clone, Copy)]
+pub struct Course {
+    pub family: Family,
+    pub steps: usize,
+    /// The share of the steps that are run, from the end. It is 1 for a run that starts from noise.
+    pub strength: f64,
+    /// How many the transformer reads.
+    pub patches: usize,
+}
+
 pub struct Scheduler {
     pub settings: SchedulerSettings,
+    /// Those that are run.
     pub timesteps: Vec<f64>,
     /// One more than the timesteps, ending in 0.
     pub(super) sigmas: Vec<f64>,
+    /// Those of the steps that a run from a picture leaves out.
+    pub(super) skipped_sigmas: Vec<f64>,
     /// The share of the variance that is signal, at each training timestep.
     alphas_cumprod: Array1<f64>,
     /// The share of the variance that is signal past the end of the schedule.
@@ -48,15 +64,76 @@ pub struct Scheduler {
     pub(super) timestep_scaling: f64,
 }
 
+impl Course {
+    /// LCM's pipeline runs all its steps, and spreads them over a part of the schedule.
+    fn shortens_schedule(self, method: Method) -> bool {
+        self.family == Family::LatentConsistency && method == Method::Lcm
+    }
+
+    /// The families of diffusers round in opposite directions.
+    fn skipped_steps(self, method: Method) -> usize {
+        let run = self.steps as f64 * self.strength;
+        if self.shortens_schedule(method) {
+            0
+        } else if self.family.is_flow_matching() {
+            (self.steps as f64 - run) as usize
+        } else {
+            self.steps - run as usize
+        }
+    }
+}
+
 impl Scheduler {
-    pub fn new(settings: SchedulerSettings, steps: usize) -> Result<Self, DiffusionError> {
-        let grid = Grid::new(&settings, steps)?;
+    pub fn new(settings: SchedulerSettings, course: Course) -> Result<Self, DiffusionError> {
+        let method = settings.method;
+        let mut scheduler = match method {
+            Method::FlowEuler => Self::of_flow(settings, course)?,
+            _ => Self::of_betas(settings, course)?,
+        };
+        let skipped = course.skipped_steps(method);
+        if skipped == course.steps {
+            return Err(DiffusionError::NoStepLeft { strength: course.strength, steps: course.steps });
+        }
+        scheduler.timesteps.drain(..skipped);
+        scheduler.skipped_sigmas = scheduler.sigmas.drain(..skipped).collect();
+        Ok(scheduler)
+    }
+
+    /// Only its sigmas matter.
+    fn of_flow(settings: SchedulerSettings, course: Course) -> Result<Self, DiffusionError> {
+        let train_timesteps = settings.count("num_train_timesteps", 2..=MAX_TRAIN_TIMESTEPS)?;
+        if !(1..=train_timesteps).contains(&course.steps) {
+            return Err(DiffusionError::Steps { steps: course.steps, most: train_timesteps });
+        }
+        let mut sigmas = flow::sigmas(&settings, course, train_timesteps)?;
+        let timesteps = sigmas.iter().map(|sigma| sigma * train_timesteps as f64).collect();
+        sigmas.push(0.0);
+        settings.flag("stochastic_sampling")?;
+        Ok(Self {
+            timesteps,
+            sigmas,
+            skipped_sigmas: Vec::new(),
+            alphas_cumprod: Array1::ones(1),
+            final_alpha_cumprod: 1.0,
+            spacing: Spacing::Linspace,
+            step_ratio: 0.0,
+            prediction_type: PredictionType::Velocity,
+            clip_sample_range: None,
+            timestep_scaling: 0.0,
+            settings,
+        })
+    }
+
+    fn of_betas(settings: SchedulerSettings, course: Course) -> Result<Self, DiffusionError> {
+        let steps = course.steps;
+        let grid = Grid::new(&settings, course)?;
         let alphas_cumprod = alphas_cumprod(&settings, grid.train_timesteps)?;
         let train_sigmas = ((1.0 - &alphas_cumprod) / &alphas_cumprod).sqrt().to_vec();
         let (timesteps, sigmas) = grid.timesteps_and_sigmas(&settings, &train_sigmas)?;
         Ok(Self {
             timesteps,
             sigmas,
+            skipped_sigmas: Vec::new(),
             final_alpha_cumprod: if settings.flag("set_alpha_to_one")? {
                 1.0
             } else {
@@ -87,6 +164,7 @@ impl Scheduler {
 
     pub(super) fn adds_noise(&self) -> bool {
         matches!(self.settings.method, Method::EulerAncestral | Method::Lcm)
+            || self.settings.flag("stochastic_sampling").is_ok_and(|is_on| is_on)
     }
 
     /// How many earlier steps a step looks back on.
@@ -94,7 +172,7 @@ impl Scheduler {
         match self.settings.method {
             Method::Pndm | Method::Lms => 3,
             Method::DpmSolver => 1,
-            Method::Ddim | Method::Euler | Method::EulerAncestral | Method::Lcm => 0,
+            Method::Ddim | Method::Euler | Method::EulerAncestral | Method::Lcm | Method::FlowEuler => 0,
         }
     }
 
@@ -119,10 +197,13 @@ struct Grid {
     steps_offset: usize,
     /// The steps of the schedule that an LCM was distilled on.
     original_steps: usize,
+    /// How many of those, from the clean end, this run chooses among.
+    usable_steps: usize,
 }
 
 impl Grid {
-    fn new(settings: &SchedulerSettings, steps: usize) -> Result<Self, DiffusionError> {
+    fn new(settings: &SchedulerSettings, course: Course) -> Result<Self, DiffusionError> {
+        let steps = course.steps;
         let train_timesteps = settings.count("num_train_timesteps", 2..=MAX_TRAIN_TIMESTEPS)?;
         if let Some(setting) = settings.find("skip_prk_steps")
             && setting.value != true
@@ -130,8 +211,15 @@ impl Grid {
             return Err(Objection::MustBeOn.to(setting));
         }
         let original_steps = settings.count("original_inference_steps", 1..=train_timesteps)?;
+        let usable_steps = match course.shortens_schedule(settings.method) {
+            true => (original_steps as f64 * course.strength) as usize,
+            false => original_steps,
+        };
         let max_steps = match settings.method {
-            Method::Lcm => original_steps,
+            Method::Lcm if usable_steps == 0 => {
+                return Err(DiffusionError::NoStepLeft { strength: course.strength, steps });
+            }
+            Method::Lcm => usable_steps,
             Method::DpmSolver => train_timesteps - 1,
             _ => train_timesteps,
         };
@@ -150,6 +238,7 @@ impl Grid {
             train_timesteps,
             steps_offset: settings.count("steps_offset", 0..=train_timesteps)?,
             original_steps,
+            usable_steps,
         })
     }
 
@@ -185,9 +274,15 @@ impl Grid {
     }
 
     fn timestep(&self, index: usize) -> f64 {
-        let Self { steps, train_timesteps, original_steps, .. } = *self;
+        let Self {
+            steps,
+            train_timesteps,
+            original_steps,
+            usable_steps,
+            ..
+        } = *self;
         if self.method == Method::Lcm {
-            let original_step = original_steps - index * original_steps / steps;
+            let original_step = usable_steps - (index as f64 * (usable_steps as f64 / steps as f64)) as usize;
             return (original_step * (train_timesteps / original_steps) - 1) as f64;
         }
         // DPM-Solver spaces one point more than it has steps, and drops the lowest.
@@ -208,7 +303,7 @@ impl Grid {
     fn rounded(&self, timestep: f64) -> f64 {
         match self.method {
             Method::Pndm | Method::Ddim | Method::DpmSolver | Method::Lcm => timestep.round_ties_even(),
-            Method::Euler | Method::EulerAncestral | Method::Lms => timestep,
+            Method::Euler | Method::EulerAncestral | Method::Lms | Method::FlowEuler => timestep,
         }
     }
 }
@@ -263,7 +358,7 @@ fn alphas_cumprod(settings: &SchedulerSettings, train_timesteps: usize) -> Resul
     Ok(alphas.cumprod(Axis(0)))
 }
 
-fn karras_sigmas(sigma_max: f64, sigma_min: f64, steps: usize) -> Vec<f64> {
+pub(super) fn karras_sigmas(sigma_max: f64, sigma_min: f64, steps: usize) -> Vec<f64> {
     let inverse_rho = 1.0 / f64::from(KARRAS_RHO);
     Array1::linspace(sigma_max.powf(inverse_rho), sigma_min.powf(inverse_rho), steps)
         .powi(KARRAS_RHO)

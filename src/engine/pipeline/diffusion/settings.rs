@@ -4,7 +4,10 @@ use std::ops::RangeInclusive;
 
 use serde_json::Value;
 
-use super::error::{DiffusionError, Objection};
+use super::{
+    error::{DiffusionError, Objection},
+    job::Job,
+};
 use crate::{
     engine::{
         pipeline::{Flag, Request, Syntax, values::setting_value},
@@ -21,7 +24,7 @@ pub const SCHEDULER: Flag = Flag {
     name: "scheduler",
     value_name: "NAME",
     syntax: Syntax::Word,
-    help: "An export's scheduler: pndm, ddim, euler, euler-ancestral, lms, dpmpp-2m or lcm",
+    help: "The scheduler: pndm, ddim, euler, euler-ancestral, lms, dpmpp-2m, lcm or flow-euler",
 };
 
 pub const SCHEDULER_CONFIG: Flag = Flag {
@@ -40,6 +43,7 @@ pub enum Method {
     Lms,
     DpmSolver,
     Lcm,
+    FlowEuler,
 }
 
 /// A scheduler's keys are those of its class in diffusers 0.35, each written as
@@ -51,10 +55,11 @@ struct SchedulerKind {
     keys: &'static str,
 }
 
+/// Those of every scheduler that has betas.
 const SHARED_KEYS: &str = "prediction_type=epsilon timestep_spacing=linspace steps_offset=0 num_train_timesteps=1000 \
     beta_schedule=linear beta_start=0.0001 beta_end=0.02 trained_betas:null";
 
-static KINDS: [SchedulerKind; 7] = [
+static KINDS: [SchedulerKind; 8] = [
     SchedulerKind {
         method: Method::Pndm,
         name: "pndm",
@@ -105,6 +110,15 @@ static KINDS: [SchedulerKind; 7] = [
             timestep_scaling=10 clip_sample=false clip_sample_range=1 thresholding:false rescale_betas_zero_snr:false \
             timestep_spacing steps_offset set_alpha_to_one dynamic_thresholding_ratio sample_max_value",
     },
+    SchedulerKind {
+        method: Method::FlowEuler,
+        name: "flow-euler",
+        class: "FlowMatchEulerDiscreteScheduler",
+        keys: "num_train_timesteps=1000 shift=1 use_dynamic_shifting=false base_shift=0.5 max_shift=1.15 \
+            base_image_seq_len=256 max_image_seq_len=4096 time_shift_type=exponential shift_terminal=null \
+            use_karras_sigmas=false use_exponential_sigmas=false stochastic_sampling=false use_beta_sigmas:false \
+            invert_sigmas:false",
+    },
 ];
 
 const FILE: &str = "scheduler_config.json";
@@ -124,10 +138,11 @@ fn parse(text: &str) -> Value {
 }
 
 /// diffusers' pipelines for SD 1 and 2 correct these in the folder's own scheduler, since early files had them wrong.
-fn forced_value(key: &str) -> Option<Value> {
-    match key {
-        "steps_offset" => Some(1.into()),
-        "clip_sample" => Some(false.into()),
+fn forced_value(key: &str, job: Job) -> Option<Value> {
+    match (key, job) {
+        ("steps_offset", _) => Some(1.into()),
+        ("skip_prk_steps", Job::Inpainting) => Some(true.into()),
+        ("clip_sample", Job::TextToImage | Job::ImageToImage) => Some(false.into()),
         _ => None,
     }
 }
@@ -159,20 +174,27 @@ impl Key {
 }
 
 impl SchedulerKind {
-    /// By our name for it or by its class in diffusers.
-    fn named(name: &str, origin: &'static str) -> Result<&'static Self, DiffusionError> {
-        let is_named =
-            |kind: &&SchedulerKind| kind.name.eq_ignore_ascii_case(name) || kind.class.eq_ignore_ascii_case(name);
-        KINDS.iter().find(is_named).ok_or_else(|| DiffusionError::UnknownScheduler {
+    /// By our name for it or by its class in diffusers. A model of flow matching has no use for betas, nor the reverse.
+    fn named(name: &str, origin: &'static str, family: Family) -> Result<&'static Self, DiffusionError> {
+        let suited = || {
+            KINDS
+                .iter()
+                .filter(|kind| (kind.method == Method::FlowEuler) == family.is_flow_matching())
+        };
+        let is_named = |kind: &&Self| kind.name.eq_ignore_ascii_case(name) || kind.class.eq_ignore_ascii_case(name);
+        suited().find(is_named).ok_or_else(|| DiffusionError::UnknownScheduler {
             name: name.into(),
             origin,
-            known: KINDS.iter().map(|kind| kind.name).collect(),
+            known: suited().map(|kind| kind.name).collect(),
         })
     }
 
     /// The scheduler's own word for a key takes the place of the shared one.
     fn keys(&self) -> Vec<Key> {
         let own: Vec<Key> = self.keys.split_whitespace().map(Key::parse).collect();
+        if self.method == Method::FlowEuler {
+            return own;
+        }
         let mut keys: Vec<Key> = SHARED_KEYS.split_whitespace().map(Key::parse).collect();
         keys.retain(|shared| own.iter().all(|key| key.name != shared.name));
         keys.extend(own);
@@ -209,7 +231,8 @@ impl SchedulerKind {
 /// Where a setting may come from, strongest first.
 struct Sources<'a> {
     overrides: &'a [(String, String)],
-    pipeline_forces_values: bool,
+    /// Set if the pipeline for this job forces some values.
+    forcing: Option<Job>,
     file: &'a Config,
 }
 
@@ -228,8 +251,8 @@ impl Sources<'_> {
             Some(value) => (value.clone(), FILE),
             None => (parse(default), "the default"),
         };
-        match forced_value(key) {
-            Some(forced) if self.pipeline_forces_values && forced != stored => (forced, "the pipeline"),
+        match self.forcing.and_then(|job| forced_value(key, job)) {
+            Some(forced) if forced != stored => (forced, "the pipeline"),
             _ => (stored, origin),
         }
     }
@@ -244,7 +267,12 @@ fn require_value(setting: &Setting, implemented: &'static str) -> Result<(), Dif
 }
 
 impl SchedulerSettings {
-    pub fn resolve(export: &Export, request: &Request, warnings: &mut Vec<Finding>) -> Result<Self, DiffusionError> {
+    pub fn resolve(
+        export: &Export,
+        job: Job,
+        request: &Request,
+        warnings: &mut Vec<Finding>,
+    ) -> Result<Self, DiffusionError> {
         let chosen = request.get(&SCHEDULER);
         let overrides = &request.assignments(&SCHEDULER_CONFIG);
         let file = &export.scheduler;
@@ -253,14 +281,14 @@ impl SchedulerSettings {
             (None, Some(class)) => (&**class, diffusers::INDEX),
             (None, None) => (file.get("_class_name").and_then(Value::as_str).unwrap_or_default(), FILE),
         };
-        let kind = SchedulerKind::named(name, origin)?;
+        let kind = SchedulerKind::named(name, origin, export.family)?;
         if let Some((key, _)) = overrides.iter().find(|(key, _)| !kind.takes(key)) {
             return Err(kind.unknown_key_error(key));
         }
         warnings.extend(kind.unknown_keys_warning(file));
 
-        let pipeline_forces_values = chosen.is_none() && export.family == Family::StableDiffusion;
-        let sources = Sources { overrides, pipeline_forces_values, file };
+        let forcing = (chosen.is_none() && export.family == Family::StableDiffusion).then_some(job);
+        let sources = Sources { overrides, forcing, file };
         let mut list = vec![Setting::new("scheduler", kind.name.into(), origin, SCHEDULER.name)];
         for key in kind.keys() {
             match key.support {

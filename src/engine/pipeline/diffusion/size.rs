@@ -1,15 +1,15 @@
-//! The size of the picture, and whether the UNet can work at it.
+//! The size of the picture, and whether the denoiser can work at it.
 
 use super::{
     error::{DiffusionError, SizeClash},
-    ports::unet_port,
+    ports::{extent, port_of, sample_port},
 };
 use crate::{
     engine::{
         census::{Census, Pins},
         pipeline::{Flag, Request, Syntax, error::RequestError},
     },
-    format::diffusers::Export,
+    format::diffusers::{Export, Family},
     graph::workflow::Program,
     tensor::Tensor,
 };
@@ -18,28 +18,31 @@ pub const SIZE: Flag = Flag {
     name: "size",
     value_name: "WxH",
     syntax: Syntax::Word,
-    help: "An export's picture size in pixels",
+    help: "The picture's size in pixels",
 };
 
 const MAX_SIDE: usize = 16384;
 
 /// A height and a width.
-type Size = [usize; 2];
+pub type Size = [usize; 2];
 
-/// From `--size`, else from the noise, the graph or the folder's default.
+/// From `--size`, else from the noise, the graph, the picture or the folder's default.
 pub fn latent_size(
     program: &Program,
     export: &Export,
     request: &Request,
     noise: Option<&Tensor>,
+    of_picture: Option<Size>,
 ) -> Result<Size, DiffusionError> {
-    let sample = unet_port(program, "sample");
-    let fixed = [2, 3].map(|axis| sample.shape.as_ref()?.get(axis)?.fixed());
-    let factor = export.downscale;
+    let family = export.family;
+    let sample = port_of(program, family.denoiser(), sample_port(family));
+    let fixed = [2, 3].map(|axis| extent(&sample, axis).filter(|_| family != Family::Flux));
+    let factor = export.latent.downscale;
     let default_side = |side: usize| {
         let of_noise = noise.and_then(|noise| noise.shape().get(2 + side).copied());
         of_noise
             .or(fixed[side])
+            .or(of_picture.map(|pixels| (pixels[side] / factor).max(1)))
             .unwrap_or(export.sample_size[side])
             .saturating_mul(factor)
     };
@@ -55,6 +58,18 @@ pub fn latent_size(
     }
 
     let latent = pixels.map(|side| side / factor);
+    if family.is_flow_matching() {
+        let patch = export.patch_size * factor;
+        if pixels.iter().any(|side| side % patch != 0) {
+            return Err(refusal(SizeClash::Patches { pixels: patch }, Some(patch)));
+        }
+        return match export.max_patches.map(|patches| patches * patch) {
+            Some(most) if pixels.iter().any(|&side| side > most) => {
+                Err(refusal(SizeClash::Positions { pixels: most }, None))
+            }
+            _ => Ok(latent),
+        };
+    }
     let multiple = || Some(required_multiple(program)? * factor);
     if pixels.iter().any(|side| side % factor != 0) {
         return Err(refusal(SizeClash::Blocks { pixels: factor }, multiple()));

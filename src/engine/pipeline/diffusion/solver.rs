@@ -44,7 +44,7 @@ pub struct Step<'a> {
 /// Every array has the sample's shape, but for the leading axis of `history`.
 pub struct StepInput {
     pub sample: Latent,
-    /// The UNet's output, after guidance.
+    /// The denoiser's output, after guidance.
     pub noise_pred: Latent,
     /// What earlier steps remembered, newest first. It has `Scheduler::history_length` rows.
     pub history: ArrayD<f64>,
@@ -147,7 +147,38 @@ impl<'a> Step<'a> {
             Method::Euler => self.euler(input),
             Method::EulerAncestral => self.euler_ancestral(input),
             Method::Lms => self.lms(input),
+            Method::FlowEuler => self.flow_euler(input),
         }
+    }
+
+    /// A clean latent with as much noise as this step's sample has: diffusers' `add_noise` and `scale_noise`.
+    pub fn noised(&self, clean: Latent, noise: &LatentRef) -> Latent {
+        let sigma = self.sigma();
+        let (of_signal, of_noise) = match self.scheduler.settings.method {
+            Method::Euler | Method::EulerAncestral | Method::Lms => (1.0, sigma),
+            Method::DpmSolver => (1.0 / sigma.hypot(1.0), sigma / sigma.hypot(1.0)),
+            Method::FlowEuler => (1.0 - sigma, sigma),
+            Method::Ddim | Method::Pndm | Method::Lcm => {
+                let alpha_prod = self.scheduler.alpha_prod(self.timestep());
+                (alpha_prod.sqrt(), (1.0 - alpha_prod).sqrt())
+            }
+        };
+        clean * of_signal + noise * of_noise
+    }
+
+    /// `None` after the last.
+    pub fn following(self) -> Option<Self> {
+        (!self.is_last()).then(|| Self { index: self.index + 1, ..self })
+    }
+
+    /// The model gives the velocity from the clean sample to the noise.
+    fn flow_euler(&self, input: &StepInput) -> StepOutput {
+        let sigma_next = self.sigma_next();
+        let prev_sample = match &input.noise {
+            Some(noise) => (1.0 - sigma_next) * (&input.sample - &input.noise_pred * self.sigma()) + noise * sigma_next,
+            None => &input.sample + &input.noise_pred * (sigma_next - self.sigma()),
+        };
+        StepOutput { prev_sample, remembered: None }
     }
 
     fn ddim(&self, input: &StepInput) -> StepOutput {
@@ -290,7 +321,9 @@ impl<'a> Step<'a> {
 
     /// The integral over this step of each Lagrange polynomial through the latest sigmas, newest first.
     fn lms_coefficients(&self) -> Vec<f64> {
-        let nodes: Vec<f64> = self.sigmas[..=self.index].iter().rev().take(LMS_ORDER).copied().collect();
+        // As in diffusers, skipped steps count as nodes, with no derivative.
+        let sigmas = self.scheduler.skipped_sigmas.iter().chain(&self.sigmas[..=self.index]);
+        let nodes: Vec<f64> = sigmas.rev().take(LMS_ORDER).copied().collect();
         (0..nodes.len())
             .map(|node| simpson(|sigma| lagrange_basis(&nodes, node, sigma), self.sigma(), self.sigma_next()))
             .collect()

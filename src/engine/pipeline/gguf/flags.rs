@@ -34,25 +34,25 @@ pub const CACHE_TYPE: Flag = Flag {
     name: "cache-type",
     value_name: "TYPE",
     syntax: Syntax::Word,
-    help: "For a GGUF: the type of the KV cache, such as f16 or q8_0; else f32",
+    help: "The type of the KV cache, such as f16 or q8_0; else f32",
 };
 pub const FLASH_ATTENTION: Flag = Flag {
     name: "flash-attention",
     value_name: "BOOL",
     syntax: Syntax::Switch,
-    help: "For a GGUF: use llama.cpp's flash attention",
+    help: "Use llama.cpp's flash attention",
 };
 pub const GPU_LAYERS: Flag = Flag {
     name: "gpu-layers",
     value_name: "N",
     syntax: Syntax::Number,
-    help: "For a GGUF: how many blocks go to the GPU; else llama.cpp's default",
+    help: "How many blocks go to the GPU; else llama.cpp's default",
 };
 pub const LLAMA_CPP: Flag = Flag {
     name: "llama-cpp",
     value_name: "LIBRARY",
     syntax: Syntax::Word,
-    help: "For a GGUF: the libllama to run it in, or its folder; else LINEAGE_LLAMA_CPP, or the one that is found",
+    help: "The libllama to run it in, or its folder; else LINEAGE_LLAMA_CPP, or the one that is found",
 };
 
 /// Those that a record is run again with, each with its key among the settings. A record never names our library.

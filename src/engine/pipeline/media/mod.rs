@@ -5,6 +5,7 @@ pub mod classes;
 pub mod detection;
 pub mod error;
 pub mod folder;
+pub mod mel;
 pub mod pictures;
 pub mod planner;
 pub mod settings;

@@ -24,7 +24,7 @@ pub const MAX_SECONDS: usize = 180;
 const RESAMPLER_CHUNK: usize = 256;
 const WAVEFORM_CLASS: &str = "Wav2Vec2FeatureExtractor";
 /// transformers adds it to the variance.
-const EPSILON: f64 = 1e-7;
+pub const EPSILON: f64 = 1e-7;
 
 pub fn resampled(samples: Vec<f32>, rate: usize, wanted: usize) -> Result<Vec<f32>, Cause> {
     if rate == wanted {
@@ -86,16 +86,22 @@ impl Hearing {
 
     /// To a mean of 0 and a variance of 1, if the model wants that.
     pub fn normalised(&self, samples: &[f32]) -> Vec<f32> {
-        if !self.normalises {
-            return samples.into();
+        if self.normalises {
+            standardised(samples, EPSILON)
+        } else {
+            samples.into()
         }
-        let values = || samples.iter().map(|&sample| f64::from(sample));
-        let mean = values().sum::<f64>() / samples.len() as f64;
-        let variance = values().map(|value| (value - mean).powi(2)).sum::<f64>() / samples.len() as f64;
-        values()
-            .map(|value| ((value - mean) / (variance + EPSILON).sqrt()) as f32)
-            .collect()
     }
+}
+
+/// To a mean of 0 and a variance of 1. `epsilon` is added to the variance.
+pub fn standardised(samples: &[f32], epsilon: f64) -> Vec<f32> {
+    let values = || samples.iter().map(|&sample| f64::from(sample));
+    let mean = values().sum::<f64>() / samples.len() as f64;
+    let variance = values().map(|value| (value - mean).powi(2)).sum::<f64>() / samples.len() as f64;
+    values()
+        .map(|value| ((value - mean) / (variance + epsilon).sqrt()) as f32)
+        .collect()
 }
 
 /// For an output that is one channel of samples.

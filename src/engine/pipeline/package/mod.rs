@@ -1,6 +1,6 @@
 //! An onnx-genai package: a workflow file, and the graphs that it names.
 
-mod grammar;
+mod adapters;
 mod prompts;
 mod roles;
 
@@ -11,26 +11,27 @@ use std::{
 
 use super::{
     InputForm, Kind, Metadata, Opening, PathError, Pipeline, Prepared, Request,
-    flags::{GUIDANCE, NEGATIVE_PROMPT, PROMPT, SEED, STEPS, Syntax},
+    error::Cause,
+    flags::{AUDIO, GUIDANCE, IMAGE, NEGATIVE_PROMPT, PROMPT, SEED, STEPS, Syntax},
     unreadable,
     values::{self, input_named},
 };
 use crate::{
-    engine::run::{Backend, OnnxBackend, Ports, RunError, Sessions, Setup, Supply},
+    engine::run::{Backend, OnnxBackend, Ports, RunError, Sessions, Setup, Supplied, Supply},
     finding::{Finding, Source, accepted},
     format::{
         files::{self, has_extension},
         workflow::{Component, Document, Folder, Implementation, find_metadata},
         yaml,
     },
-    graph::workflow::Program,
-    tensor::{DType, Tensor},
+    graph::workflow::{InputSlot, Program},
+    tensor::{DType, MAX_BUILT_BYTES, Tensor},
 };
 
 pub const KIND: Kind = Kind {
     noun: "a package",
     marker: Some("inference_metadata.yaml, .yml or .json"),
-    flags: &[&PROMPT, &NEGATIVE_PROMPT, &SEED, &STEPS, &GUIDANCE],
+    flags: &[&PROMPT, &NEGATIVE_PROMPT, &SEED, &STEPS, &GUIDANCE, &IMAGE, &AUDIO],
     takes_pins: false,
     recognise,
     open,
@@ -92,20 +93,23 @@ impl Pipeline for Package {
         for (name, text) in &request.inputs {
             given.push((input_named(plan, name)?, &**text));
         }
-        for flag in [&SEED, &STEPS, &GUIDANCE] {
+        for flag in [&SEED, &STEPS, &GUIDANCE, &IMAGE, &AUDIO] {
             if let Some(text) = request.get(flag) {
                 given.push((roles::input_of(plan, flag)?, text));
             }
         }
         let mut supply = Supply::new();
         for (slot, text) in given {
-            let dtype = slot.input.contract.dtype.unwrap_or(DType::F32);
-            let value = values::parse(&slot.name, text, dtype)
+            let value = value_of(slot, text)
                 .map_err(|why| Finding::from(values::refusal(slot, text, why)).at(&slot.name.origin))?;
             roles::give(&mut supply, slot, value)?;
         }
         prompts::supply(&self.program, request, &mut supply, warnings)?;
-        let backends = plan.components.iter().map(|(_, component)| backend_of(component)).collect();
+        let backends = plan
+            .components
+            .iter()
+            .map(|(_, component)| self.backend_of(component))
+            .collect();
         let setup = Setup { backends, ..Setup::default() };
         Ok(Prepared { supply, setup })
     }
@@ -140,22 +144,32 @@ impl Pipeline for Package {
     fn unused_sections(&self) -> Vec<&yaml::Entry> {
         let sections = self.document.tree.entries();
         sections
-            .filter(|entry| !matches!(&*entry.key, "pipeline" | "schema_version"))
+            .filter(|entry| !matches!(&*entry.key, "pipeline" | "schema_version" | "preprocessing" | "adapters"))
             .collect()
     }
 }
 
-fn backend_of(component: &Component) -> Arc<dyn Backend> {
-    match &component.implementation {
-        Implementation::Onnx { .. } => Arc::new(OnnxBackend),
-        Implementation::Binding => Arc::new(Binding),
-        Implementation::Adapter { abi, version, .. } if **abi == *grammar::ABI && &**version == "1" => {
-            Arc::new(grammar::Grammar)
-        }
-        Implementation::Adapter { .. } | Implementation::BuiltIn | Implementation::Gguf { .. } => {
-            Arc::new(Unimplemented)
+impl Package {
+    fn backend_of(&self, component: &Component) -> Arc<dyn Backend> {
+        match &component.implementation {
+            Implementation::Onnx { .. } => Arc::new(OnnxBackend),
+            Implementation::Binding => Arc::new(Binding),
+            Implementation::Adapter { abi, version, .. } => adapters::backend(abi, version, &self.document.tree),
+            Implementation::BuiltIn | Implementation::Gguf { .. } => unreachable!("a workflow file has no such kind"),
         }
     }
+}
+
+/// An input of encoded media takes a picture's or a sound's file as it is.
+fn value_of(slot: &InputSlot, text: &str) -> Result<Supplied, Cause> {
+    let contract = &slot.input.contract;
+    let dtype = contract.dtype.unwrap_or(DType::F32);
+    let path = files::typed_path(Path::new(text));
+    if dtype == DType::U8 && contract.rank == 1 && path.is_file() && !values::names_tensor_file(&path) {
+        let bytes = files::read(&path, MAX_BUILT_BYTES)?;
+        return Ok(Supplied::Tensor(Tensor::new(dtype, vec![bytes.len()], bytes)?));
+    }
+    values::parse(&slot.name, text, dtype)
 }
 
 /// Gives each output port the input of the same name.
@@ -164,15 +178,5 @@ struct Binding;
 impl Backend for Binding {
     fn invoke(&self, ports: &Ports, _: &mut Sessions) -> Result<Vec<Tensor>, RunError> {
         Ok(ports.output_names().filter_map(|port| ports.input(port).cloned()).collect())
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("this ABI is not implemented here; only `{}` version 1 is", grammar::ABI)]
-struct Unimplemented;
-
-impl Backend for Unimplemented {
-    fn invoke(&self, ports: &Ports, _: &mut Sessions) -> Result<Vec<Tensor>, RunError> {
-        Err(ports.adapter_error(Self))
     }
 }

@@ -4,7 +4,7 @@ use crate::{
     engine::{
         pipeline::{
             Request, RequestError,
-            flags::{Flag, GUIDANCE, NEGATIVE_PROMPT, PROMPT, SEED, STEPS},
+            flags::{AUDIO, Flag, GUIDANCE, IMAGE, NEGATIVE_PROMPT, PROMPT, SEED, STEPS},
             values::input_named,
         },
         run::{Supplied, Supply},
@@ -14,12 +14,14 @@ use crate::{
 };
 
 /// A flag goes to the first of its roles that any input has.
-const ROLES: [(&Flag, &[InputRole]); 5] = [
+const ROLES: [(&Flag, &[InputRole]); 7] = [
     (&PROMPT, &[InputRole::PromptTokens]),
     (&NEGATIVE_PROMPT, &[InputRole::NegativePromptTokens]),
     (&SEED, &[InputRole::Seed]),
     (&STEPS, &[InputRole::MaxIterations, InputRole::MaxOutputTokens]),
     (&GUIDANCE, &[InputRole::GuidanceScale]),
+    (&IMAGE, &[InputRole::Media]),
+    (&AUDIO, &[InputRole::Media]),
 ];
 
 /// The flag whose roles include that of this input.
@@ -61,7 +63,10 @@ pub fn assign(plan: &Plan, request: &mut Request, name: &str, value: String) -> 
     request
         .inputs
         .retain(|(other, _)| input_named(plan, other).is_ok_and(|other| other.name != slot.name));
-    if let Some(other) = flag_of(slot) {
+    for (other, _) in ROLES
+        .iter()
+        .filter(|(_, roles)| slot.input.role.is_some_and(|role| roles.contains(&role)))
+    {
         request.remove_flag(other);
     }
     match flag {

@@ -141,6 +141,7 @@ impl Pipeline for ReplayedRecord {
         let goes_on = Tensor::from_bool(vec![1], true);
         let backend: Arc<dyn Backend> = self.calls.clone();
         let setup = Setup {
+            unloadable: Vec::new(),
             backends: ti_vec![backend; self.program.plan.components.len()],
             settings: None,
             made_up: self.record().header.made_up.then_some(MadeUp::InRecord),

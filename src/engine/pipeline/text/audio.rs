@@ -1,9 +1,7 @@
-//! Whisper's input: a log-mel spectrogram, computed as transformers' `WhisperFeatureExtractor` does.
+//! Whisper's input: the log-mel spectrogram that its folder describes.
 
-use std::{f64::consts::TAU, fs, ops::RangeInclusive, path::Path};
+use std::{fs, ops::RangeInclusive, path::Path};
 
-use ndarray::{Array1, Array2};
-use realfft::RealFftPlanner;
 use serde_json::Value;
 
 use super::{
@@ -12,7 +10,14 @@ use super::{
     timestamps::Timestamps,
 };
 use crate::{
-    engine::pipeline::{error::Cause, media::sounds::resampled, rules::TEXT_AUDIO},
+    engine::pipeline::{
+        error::Cause,
+        media::{
+            mel::{self, Mel},
+            sounds::resampled,
+        },
+        rules::TEXT_AUDIO,
+    },
     finding::Finding,
     format::{
         config::Config,
@@ -117,7 +122,16 @@ impl Features {
     /// The samples are at the model's rate. They are cut or padded to `length`.
     pub fn of_samples(&self, mut samples: Vec<f32>, length: usize) -> Tensor {
         samples.resize(length, 0.0);
-        Tensor::from_array(&log_mel(&samples, self).insert_axis(ndarray::Axis(0)))
+        let Self { bands, rate, window, hop, .. } = *self;
+        let levels = Mel {
+            bands,
+            rate,
+            window,
+            hop,
+            highest_frequency: HIGHEST_FREQUENCY,
+        }
+        .levels(&samples);
+        Tensor::from_array(&mel::normalised(&levels).insert_axis(ndarray::Axis(0)))
     }
 }
 
@@ -185,57 +199,4 @@ pub fn features_of(
     let window = features.window_samples();
     let length = if is_whole { samples.len().max(window) } else { window };
     Ok(features.of_samples(samples, length))
-}
-
-/// By band and frame.
-fn log_mel(samples: &[f32], features: &Features) -> Array2<f64> {
-    let spectrum = mel_filters(features).dot(&power_spectrogram(samples, features));
-    let decibels = spectrum.mapv(|power| power.max(1e-10).log10());
-    let floor = decibels.fold(f64::NEG_INFINITY, |a, &b| a.max(b)) - 8.0;
-    decibels.mapv(|level| (level.max(floor) + 4.0) / 4.0)
-}
-
-/// By frequency and frame. Each frame is centred on its hop, with the sound mirrored at its ends.
-fn power_spectrogram(samples: &[f32], &Features { window, hop, .. }: &Features) -> Array2<f64> {
-    let hann = Array1::from_shape_fn(window, |index| 0.5 - 0.5 * (TAU * index as f64 / window as f64).cos());
-    let transform = RealFftPlanner::<f64>::new().plan_fft_forward(window);
-    let mut frame = transform.make_input_vec();
-    let mut spectrum = transform.make_output_vec();
-    let last = samples.len() - 1;
-    let mut power = Array2::zeros((spectrum.len(), samples.len() / hop));
-    for (index, mut column) in power.columns_mut().into_iter().enumerate() {
-        for (offset, slot) in frame.iter_mut().enumerate() {
-            let mirrored_at_start = (index * hop + offset).abs_diff(window / 2);
-            let mirrored_at_end = last - mirrored_at_start.abs_diff(last);
-            *slot = f64::from(samples[mirrored_at_end]) * hann[offset];
-        }
-        transform
-            .process(&mut frame, &mut spectrum)
-            .expect("the buffers are the transform's own");
-        for (power, bin) in column.iter_mut().zip(&spectrum) {
-            *power = bin.norm_sqr();
-        }
-    }
-    power
-}
-
-/// By band and frequency: triangles of equal area on Slaney's mel scale, which is linear up to 1 kHz.
-fn mel_filters(&Features { bands, rate, window, .. }: &Features) -> Array2<f64> {
-    let log_step = 6.4f64.ln() / 27.0;
-    let hertz = |mel: f64| {
-        if mel < 15.0 {
-            mel * 200.0 / 3.0
-        } else {
-            1000.0 * (log_step * (mel - 15.0)).exp()
-        }
-    };
-    let highest_mel = 15.0 + (HIGHEST_FREQUENCY / 1000.0).ln() / log_step;
-    let corners = Array1::linspace(0.0, highest_mel, bands + 2).mapv(hertz);
-    let frequencies = Array1::linspace(0.0, (rate / 2) as f64, window / 2 + 1);
-    Array2::from_shape_fn((bands, frequencies.len()), |(band, bin)| {
-        let [low, centre, high] = [0, 1, 2].map(|corner| corners[band + corner]);
-        let rising = (frequencies[bin] - low) / (centre - low);
-        let falling = (high - frequencies[bin]) / (high - centre);
-        rising.min(falling).max(0.0) * 2.0 / (high - low)
-    })
 }

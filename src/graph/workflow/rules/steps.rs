@@ -47,7 +47,7 @@ fn is_single(contract: &Contract) -> bool {
 /// What the emit uses that an output of this family does not take.
 fn feature_outside(family: OutputFamily, emit: &Emit) -> Option<&'static str> {
     match (family, emit.mode) {
-        (OutputFamily::Materialized, EmitMode::Replace | EmitMode::Append) if !emit.stream => None,
+        (OutputFamily::Materialized, EmitMode::Replace | EmitMode::Append) if emit.stream.is_none() => None,
         (OutputFamily::Materialized, _) => Some(emit.feature()),
         (OutputFamily::Events, EmitMode::Event) | (OutputFamily::Revisions, _) => None,
         (OutputFamily::Events, mode) => Some(mode.word()),
@@ -203,7 +203,7 @@ impl<'a> Judge<'a> {
         if let Some(read) = &emit.valid_length {
             self.control("valid_length", read, &LENGTHS);
         }
-        if version < Version(5) && (emit.stream || emit.mode.is_revision()) {
+        if version < Version(5) && (emit.stream.is_some() || emit.mode.is_revision()) {
             let feature = emit.feature();
             let message =
                 format!("the emit into `{name}` uses `{feature}`, which is not allowed before schema version 1.5");

@@ -20,6 +20,9 @@ impl ModuleDiff {
             Cause::Computes if is_root => symptom,
             Cause::Computes | Cause::ComputesFoldedWith(_) => {
                 let nearest = match &self.modules[blame.call].nearest {
+                    Some((value, error)) if *error <= examined.matching_tolerance() => {
+                        format!("`{value}` has its values, and what follows from it does not")
+                    }
                     Some((value, error)) => format!("the nearest value, `{value}`, is {}% off", brief(error * 100.0)),
                     None => "no value is near it".into(),
                 };

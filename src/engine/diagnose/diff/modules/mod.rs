@@ -78,8 +78,9 @@ impl ModuleDiff {
         let (verdicts, blame) = judge(&evidence, &examined);
         let calls = record.entries.iter().zip(verdicts);
         let modules = calls.map(|(call, verdict)| {
-            let nearest = call.outputs.iter().filter_map(|port| sightings.nearest(port));
-            let worst = nearest.max_by(|(_, a), (_, b)| a.total_cmp(b));
+            // The output that is furthest off speaks for the module, and one that nothing comes near is the furthest.
+            let nearest: Option<Vec<_>> = call.outputs.iter().map(|port| sightings.nearest(port)).collect();
+            let worst = nearest.into_iter().flatten().max_by(|(_, a), (_, b)| a.total_cmp(b));
             let nearest = worst.map(|(value, error)| (graph.values[value].name.to_string(), error));
             Module { verdict, nearest }
         });

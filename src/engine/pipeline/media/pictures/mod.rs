@@ -6,9 +6,13 @@ mod resampling;
 
 use std::path::Path;
 
+use image::{
+    ImageBuffer, Rgb,
+    imageops::{self, FilterType},
+};
 use processors::Colours;
 pub use reading::is_described;
-use resampling::Filter;
+pub use resampling::Filter;
 
 use super::error::MediaError;
 use crate::{
@@ -21,7 +25,7 @@ use crate::{
 };
 
 /// Height, then width.
-type Size = [usize; 2];
+pub type Size = [usize; 2];
 
 pub struct Preparation {
     resize: Resize,
@@ -107,50 +111,77 @@ impl Resize {
     }
 }
 
-impl Preparation {
-    pub fn resized(&self, picture: &Tensor) -> Result<Tensor, MediaError> {
+fn from_levels([height, width]: Size, bytes: Vec<u8>) -> Tensor {
+    Tensor::new(DType::U8, vec![height, width, 3], bytes).expect("there are three bytes for each pixel")
+}
+
+pub fn check_size([height, width]: Size) -> Result<(), MediaError> {
+    if (height as u64).saturating_mul(width as u64) > MAX_PIXELS {
+        return Err(MediaError::Resized(width, height));
+    }
+    Ok(())
+}
+
+impl Filter {
+    pub fn resized(self, picture: &Tensor, wanted: Size) -> Result<Tensor, MediaError> {
         let size = size_of(picture)?;
-        let wanted @ [new_height, new_width] = self.resize.of(size);
         if wanted == size {
             return Ok(picture.clone());
         }
-        if new_height as u64 * new_width as u64 > MAX_PIXELS {
-            return Err(MediaError::Resized(new_width, new_height));
+        check_size(wanted)?;
+        Ok(from_levels(wanted, self.resize(picture.bytes(), size, wanted)))
+    }
+}
+
+/// As the engine of packages resizes: by the `image` crate, which rounds once where Pillow rounds after each axis.
+pub fn resized_in_floats(picture: &Tensor, wanted: Size, filter: FilterType) -> Result<Tensor, MediaError> {
+    let [height, width] = size_of(picture)?;
+    check_size(wanted)?;
+    // The first pass makes a picture of the new height and the old width.
+    check_size([wanted[0], width])?;
+    let source = ImageBuffer::<Rgb<u8>, _>::from_raw(width as u32, height as u32, &picture.bytes()[..]);
+    let source = source.expect("there are three bytes for each pixel");
+    Ok(picture::levels_of(
+        imageops::resize(&source, wanted[1] as u32, wanted[0] as u32, filter).into(),
+    ))
+}
+
+/// The part of this size whose top left corner is at `[top, left]`. What lies outside the picture gets the level `fill`.
+pub fn window(picture: &Tensor, [top, left]: [isize; 2], size: Size, fill: u8) -> Result<Tensor, MediaError> {
+    let [height, width] = size_of(picture)?;
+    let [new_height, new_width] = size;
+    check_size(size)?;
+    let (from, to) = (3 * left.max(0) as usize, 3 * (-left).max(0) as usize);
+    let count = (3 * width - from).min(3 * new_width - to);
+    let mut bytes = vec![fill; new_height * new_width * 3];
+    for (y, row) in bytes.chunks_exact_mut(3 * new_width).enumerate() {
+        if let Some(y) = y.checked_add_signed(top).filter(|&y| y < height) {
+            row[to..][..count].copy_from_slice(&picture.bytes()[3 * y * width + from..][..count]);
         }
-        let bytes = self.filter.resize(picture.bytes(), size, wanted);
-        Ok(
-            Tensor::new(DType::U8, vec![new_height, new_width, 3], bytes)
-                .expect("there are three bytes for each pixel"),
-        )
+    }
+    Ok(from_levels(size, bytes))
+}
+
+impl Preparation {
+    pub fn resized(&self, picture: &Tensor) -> Result<Tensor, MediaError> {
+        self.filter.resized(picture, self.resize.of(size_of(picture)?))
     }
 
     /// A picture that is too small gets a black border.
     pub fn cropped(&self, picture: &Tensor) -> Result<Tensor, MediaError> {
-        let [height, width] = size_of(picture)?;
-        let Some([new_height, new_width]) = self.crop else {
+        let size = size_of(picture)?;
+        let Some(crop) = self.crop else {
             return Ok(picture.clone());
         };
-        let margin = |old: usize, new: usize| {
-            let half = (old as f64 - new as f64) / 2.0;
+        let margin = |axis: usize| {
+            let half = (size[axis] as f64 - crop[axis] as f64) / 2.0;
             (match self.rounds_margin {
                 true if half < 0.0 => half.ceil(),
                 true => half.round_ties_even(),
                 false => half.floor(),
             }) as isize
         };
-        let (top, left) = (margin(height, new_height), margin(width, new_width));
-        let (from, to) = (3 * left.max(0) as usize, 3 * (-left).max(0) as usize);
-        let count = (3 * width - from).min(3 * new_width - to);
-        let mut bytes = vec![0; new_height * new_width * 3];
-        for (y, row) in bytes.chunks_exact_mut(3 * new_width).enumerate() {
-            if let Some(y) = y.checked_add_signed(top).filter(|&y| y < height) {
-                row[to..][..count].copy_from_slice(&picture.bytes()[3 * y * width + from..][..count]);
-            }
-        }
-        Ok(
-            Tensor::new(DType::U8, vec![new_height, new_width, 3], bytes)
-                .expect("there are three bytes for each pixel"),
-        )
+        window(picture, [0, 1].map(margin), crop, 0)
     }
 
     /// In the port's layout and type. A port of integers gets the levels themselves.

@@ -1,21 +1,17 @@
 //! The `grammar-guidance` adapter: a table-driven automaton for each row.
 
+use super::{RoleError, Roles};
 use crate::{
     engine::run::{Backend, Ports, RunError, Sessions},
-    format::workflow::ComponentContract,
     tensor::{DType, MAX_BUILT_BYTES, Scalar, Tensor},
 };
-
-pub const ABI: &str = "onnx-genai.grammar-guidance";
 
 pub struct Grammar;
 
 #[derive(Debug, thiserror::Error)]
 enum GrammarError {
-    #[error("it has no `contract` to say which port is which")]
-    NoContract,
-    #[error("no port is bound for `{0}`")]
-    Unbound(&'static str),
+    #[error(transparent)]
+    Role(#[from] RoleError),
     #[error("`{role}` must be int64 of rank {rank}, but is {given}")]
     InputType {
         role: &'static str,
@@ -54,8 +50,7 @@ struct Integers<'a> {
 struct Table<'a>(Integers<'a>);
 
 struct Automata<'a> {
-    ports: &'a Ports<'a>,
-    contract: &'a ComponentContract,
+    roles: Roles<'a>,
     /// Each row's state.
     states: Vec<i64>,
     /// How many tokens each row has taken.
@@ -69,24 +64,18 @@ impl Backend for Grammar {
 }
 
 fn run(ports: &Ports) -> Result<Vec<Tensor>, GrammarError> {
-    let contract = ports.declaration().contract.as_ref().ok_or(GrammarError::NoContract)?;
-    let states = input(ports, contract, "state", 1)?.elements;
+    let roles = Roles::of(ports)?;
+    let states = input(&roles, "state", 1)?.elements;
     let consumed = vec![0; states.len()];
-    let mut automata = Automata { ports, contract, states, consumed };
-    if contract.action.as_deref() != Some("clone") {
+    let mut automata = Automata { roles, states, consumed };
+    if automata.roles.contract.action.as_deref() != Some("clone") {
         automata.feed()?;
     }
     ports.output_names().map(|port| automata.output(port)).collect()
 }
 
-fn input<'a>(
-    ports: &Ports<'a>,
-    contract: &ComponentContract,
-    role: &'static str,
-    rank: usize,
-) -> Result<Integers<'a>, GrammarError> {
-    let tensor = contract.bindings.get(role).and_then(|port| ports.input(port));
-    let tensor = tensor.ok_or(GrammarError::Unbound(role))?;
+fn input<'a>(roles: &Roles<'a>, role: &'static str, rank: usize) -> Result<Integers<'a>, GrammarError> {
+    let tensor = roles.input(role)?;
     match tensor.integers() {
         Some(elements) if tensor.dtype() == DType::I64 && tensor.rank() == rank => {
             Ok(Integers { shape: tensor.shape(), elements })
@@ -97,12 +86,12 @@ fn input<'a>(
 
 impl<'a> Automata<'a> {
     fn table(&self) -> Result<Table<'a>, GrammarError> {
-        input(self.ports, self.contract, "transition_table", 2).map(Table)
+        input(&self.roles, "transition_table", 2).map(Table)
     }
 
     fn feed(&mut self) -> Result<(), GrammarError> {
-        let tokens = input(self.ports, self.contract, "tokens", 2)?;
-        let lengths = input(self.ports, self.contract, "valid_length", 1)?.elements;
+        let tokens = input(&self.roles, "tokens", 2)?;
+        let lengths = input(&self.roles, "valid_length", 1)?.elements;
         let table = self.table()?;
         let rows = self.states.len();
         if tokens.shape[0] != rows || lengths.len() != rows {
@@ -128,7 +117,7 @@ impl<'a> Automata<'a> {
             let state = self.states[row];
             match table.row(state)?.get(index) {
                 Some(&next) if next >= 0 => self.states[row] = next,
-                _ if self.contract.action.as_deref() == Some("lookahead") => break,
+                _ if self.roles.contract.action.as_deref() == Some("lookahead") => break,
                 _ => return Err(GrammarError::Forbidden { row, token, state }),
             }
             self.consumed[row] += 1;
@@ -137,7 +126,7 @@ impl<'a> Automata<'a> {
     }
 
     fn output(&self, port: &str) -> Result<Tensor, GrammarError> {
-        let binding = self.contract.bindings.iter().find(|(_, bound)| ***bound == *port);
+        let binding = self.roles.contract.bindings.iter().find(|(_, bound)| ***bound == *port);
         let (role, _) = binding.ok_or_else(|| GrammarError::NoRole(port.into()))?;
         let rows = self.states.len();
         Ok(match &**role {
