@@ -237,7 +237,8 @@ def test_each_row_gets_its_own_overlays(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("segments", "named"), [([[1, 7], [-1, -1]], "index 7"), ([[1, 1], [-1, -1]], "twice"), ([[1, 0], [0, -1]], "row 1")]
+    ("segments", "named"),
+    [([[1, 7], [-1, -1]], "index 7"), ([[1, 1], [-1, -1]], "twice"), ([[1, 0], [0, -1]], "row 1")],
 )
 def test_a_wrong_choice_of_overlays_is_named(tmp_path, segments, named):
     _, report, made = overlay(tmp_path, np.random.default_rng(0), segments)

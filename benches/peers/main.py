@@ -11,6 +11,7 @@ from pathlib import Path
 
 import bisecting
 import diagnosing
+import flowing
 import generating
 import ggufs
 import recording
@@ -22,6 +23,7 @@ from measure import Setup
 PARTS = {
     "Diagnosing": diagnosing.measure,
     "Language models": generating.measure,
+    "Flow matching": flowing.measure,
     "GGUF": ggufs.measure,
     "Recording": recording.measure,
     "Pictures, sentences and sound": tasks.measure,

@@ -8,7 +8,7 @@ mkdir -p "$1" && cd "$1"
 [ -d optimum ] || micromamba create --yes --quiet --prefix "$PWD/optimum" --channel conda-forge python=3.11 pip pytorch-cpu
 export LD_LIBRARY_PATH=$PWD/optimum/lib
 optimum/bin/pip install --quiet 'transformers<5' optimum-onnx onnxruntime==1.32.0 onnxconverter-common polygraphy \
-  onnx-graphsurgeon pyte sentencepiece scikit-build-core
+  onnx-graphsurgeon diffusers==0.39.0 pyte sentencepiece scikit-build-core
 optimum/bin/python -m venv --system-site-packages genai
 genai/bin/pip install --quiet --no-warn-conflicts onnxruntime-genai==0.18.0 'transformers>=5' onnx-ir
 

@@ -56,7 +56,7 @@ impl Canvas<'_> {
                 self.panes(&[worst, evidence, map], panes);
             }
             Tab::Results => {
-                let height = self.wanted_height(Pane::Summary, area).min(area.height / 2);
+                let height = self.wanted_height(Pane::Summary, area).min(area.height.div_ceil(2));
                 let [summary, rest] = stacked(area, Length(height));
                 let [items, item] = beside(rest, Fill(1));
                 self.panes(&[items, item, summary], panes);

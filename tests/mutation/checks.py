@@ -172,7 +172,8 @@ def can_be_repaired(healthy: Healthy) -> bool:
 
 def needs_repair(mutant: Mutant) -> bool:
     if mutant.healthy.is_quantised:
-        return mutant.kind.name in ("weight times 1.5", "square weight transposed", "constant changed")
+        kinds = ("weight times 1.5", "square weight transposed", "constant changed", "activation function changed")
+        return mutant.kind.name in kinds
     return mutant.kind.area in (Area.OVERFLOW, Area.LATENT_OVERFLOW)
 
 

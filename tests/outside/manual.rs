@@ -162,6 +162,26 @@ fn completions_and_the_man_page_know_the_commands() {
 }
 
 #[test]
+fn the_help_fits_two_small_screens_and_names_every_flag() {
+    let help = |arguments: &[&str]| {
+        String::from_utf8(command(arguments).assert().success().get_output().stdout.clone()).unwrap()
+    };
+    let overview = help(&["--help"]);
+    assert!(
+        overview.lines().count() <= 48 && overview.lines().all(|line| line.len() <= 80),
+        "{overview}"
+    );
+    let of_run = help(&["run", "--help"]);
+    for flag in of_run
+        .lines()
+        .filter_map(|line| line.split_whitespace().next())
+        .filter(|word| word.starts_with("--"))
+    {
+        assert!(overview.contains(flag), "{flag}");
+    }
+}
+
+#[test]
 fn the_binary_carries_the_notices_of_its_dependencies() {
     let output = command(&["licenses"]).assert().success().get_output().stdout.clone();
     let notices = fs::read_to_string(fixture("../THIRD-PARTY-NOTICES.txt")).unwrap();

@@ -140,6 +140,38 @@ fn a_record_of_version_1_opens_whole_without_a_runtime() {
 }
 
 #[test]
+fn a_record_of_version_4_opens_whole_with_its_compressed_frames_and_its_shared_rows() {
+    let sample = fixture("records/version-4.run");
+    assert_eq!(call(&["check", &sample]).succeeds().rules("error"), [""; 0]);
+    assert_eq!(diff(&sample, &sample).succeeds().json["first"], Value::Null);
+}
+
+#[test]
+fn a_record_holds_each_token_s_logits_once() {
+    let (scratch, model) = (Scratch::empty(), fixture("stories"));
+    let record = scratch.path("a.run");
+    let flags = [
+        "--prompt",
+        "One day",
+        "--max-new-tokens",
+        "9",
+        "--record",
+        &record,
+        "--out",
+        &scratch.path("out"),
+    ];
+    call(&[&["run", &*model], &flags[..]].concat()).succeeds();
+    let (shape, logits) = scratch.array::<f32>("out/logits.npy");
+    let last_row: Vec<_> = logits[logits.len() - shape[1] as usize..]
+        .iter()
+        .flat_map(|x| x.to_le_bytes())
+        .collect();
+    let bytes = std::fs::read(&record).unwrap();
+    assert_eq!(bytes.windows(last_row.len()).filter(|window| *window == last_row).count(), 1);
+    diff(&record, &record).succeeds();
+}
+
+#[test]
 fn a_record_remembers_that_its_inputs_were_made_up() {
     let sample = fixture("records/made-up.run");
     call(&["check", &sample]).succeeds();

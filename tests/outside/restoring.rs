@@ -231,5 +231,5 @@ fn a_restored_layer_is_not_quantised_again_as_it_loads() {
         "--input",
         "x=[[1,2],[0.5,0.5]]",
     ]);
-    assert_eq!(repair.succeeds().json["kept"], json!({"model": ["n_g"]}));
+    assert_eq!(repair.succeeds().json["precisions"]["model"]["n_g"], "float32");
 }

@@ -143,7 +143,7 @@ impl Printable for GraphReport {
         if let Some(Why { title, status, chain, outputs, .. }) = &self.why {
             lines.push(format!("{title} is {status}"));
             lines.extend(chain.iter().map(|text| format!("  {text}")));
-            lines.extend(outputs.iter().map(|text| format!("  it gives {text}")));
+            lines.extend(outputs.iter().map(|text| format!("  {title} gives {text}")));
         }
         lines.extend(self.advice.iter().map(|advice| format!("advice: {advice}")));
         lines.extend(self.verified.as_ref().map(|verified| verified.summary.clone()));

@@ -9,6 +9,7 @@ mod screen;
 mod terminal;
 #[cfg(test)]
 mod tests;
+mod waiting;
 
 use std::{
     io::{self, IsTerminal},
@@ -18,6 +19,7 @@ use std::{
 use driver::{Driver, Message};
 pub use graphics::find_protocol;
 pub use screen::restore;
+use waiting::while_opening;
 
 use super::{
     CommandResult, Outcome,
@@ -84,7 +86,7 @@ pub fn open(path: &Path, options: &Interface, folding: &Folding, json: bool) -> 
         checkpoint: options.checkpoint.clone(),
         ..lineage.opener(path, run.request())
     });
-    let Loaded { opened, trace } = load(&source)?;
+    let Loaded { opened, trace } = while_opening(path, || load(&source))?;
     if let Some(pipeline) = &opened.pipeline {
         super::run::conditions(run, pipeline.program())?;
         if let Some(refusal) = super::run::refusal_before_opening(run, &**pipeline)? {
@@ -92,7 +94,7 @@ pub fn open(path: &Path, options: &Interface, folding: &Folding, json: bool) -> 
         }
     }
     let script = [opening::commands(&opened, options, folding)?, script].concat();
-    let mut driver = Driver::new(Loaded { opened, trace }, source, options, script);
+    let mut driver = while_opening(path, || Driver::new(Loaded { opened, trace }, source, options, script));
     if !has_terminal {
         return Ok(run_script(driver, &run.conditions));
     }

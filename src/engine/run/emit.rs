@@ -60,6 +60,9 @@ impl<'a> Emitter<'a> {
                 of_row.rebind(batch, 1, name);
             }
             check(&mut of_row)
+        } else if self.emit.named_stream().is_some() {
+            // Each stream has its own length.
+            check(&mut symbols.clone())
         } else {
             check(symbols)
         };
@@ -175,12 +178,15 @@ impl Run {
     }
 
     pub(super) fn check_outputs(&self, plan: &Plan) -> Result<(), RunError> {
-        let mut symbols = self.symbols.clone();
+        let mut shared = self.symbols.clone();
         for (key, slot) in self.slots.iter().filter(|(key, _)| key.row.is_none()) {
             let OutputSlot { name, output, .. } = &plan.outputs[key.output];
+            let mut own = self.symbols.clone();
+            let symbols = if key.stream.is_some() { &mut own } else { &mut shared };
             let checked = symbols.check(&slot.joined(), &output.contract, &name.text, None);
-            checked
-                .map_err(|breach| RunErrorKind::FinalOutput { output: name.text.clone(), breach }.at(&name.origin))?;
+            checked.map_err(|breach| {
+                RunErrorKind::FinalOutput { output: key.name(plan).into(), breach }.at(&name.origin)
+            })?;
         }
         Ok(())
     }

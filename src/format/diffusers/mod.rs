@@ -13,6 +13,7 @@ use super::{
     config::{Config, ConfigError, FileError},
     workflow::Folder,
 };
+use crate::finding::Finding;
 
 pub const INDEX: &str = "model_index.json";
 /// A class that starts from a picture has the same name, with one of `FROM_PICTURE` before `Pipeline`.
@@ -23,6 +24,7 @@ const CLASSES: [(&str, Family); 5] = [
     ("StableDiffusion3Pipeline", Family::Sd3),
     ("FluxPipeline", Family::Flux),
 ];
+const DECODER_CONFIG: &str = "vae_decoder/config.json";
 const FROM_PICTURE: [&str; 2] = ["Img2Img", "Inpaint"];
 
 /// The decoder's settings that we do not implement, each with the value at which it changes nothing.
@@ -157,11 +159,25 @@ impl Export {
             folder,
         })
     }
+
+    /// The two halves of the VAE have copies of one configuration, and we go by the decoder's.
+    pub fn vae_conflicts(&self) -> Result<Vec<Finding>, ExportError> {
+        let [encoder, decoder] = ["vae_encoder/config.json", DECODER_CONFIG].map(|file| self.folder.read_config(file));
+        let (encoder, decoder) = (encoder?, decoder?);
+        let conflict = |key: &str| {
+            let (of_encoder, of_decoder) = encoder.get(key).zip(decoder.get(key))?;
+            let message = format!("the VAE's `{key}` is {of_encoder} for its encoder and {of_decoder} for its decoder");
+            let finding = Finding::warning(&rules::EXPORT_SETTING, message).about(key);
+            let differs = of_encoder.as_f64().unwrap_or(0.0) != of_decoder.as_f64().unwrap_or(0.0);
+            differs.then(|| finding.help("one is wrong, and we use the decoder's for both".to_owned()))
+        };
+        Ok(["scaling_factor", SHIFT.0].into_iter().filter_map(conflict).collect())
+    }
 }
 
 impl LatentSpace {
     fn read(folder: &Folder, family: Family) -> Result<Self, ExportError> {
-        let file = "vae_decoder/config.json";
+        let file = DECODER_CONFIG;
         let is_flow = family.is_flow_matching();
         // The usual values are those of Stable Diffusion. Each later family has its own.
         let decoder = match is_flow {

@@ -7,6 +7,7 @@ use super::{
     ModelError,
     limits::{MAX_NESTING, MAX_PARTS},
     text::MODEL,
+    trail::Trail,
 };
 
 /// A name in memory takes about this share of what another part takes.
@@ -18,10 +19,10 @@ const FIXED_64: usize = 1;
 const DELIMITED: usize = 2;
 const FIXED_32: usize = 5;
 
-pub fn check(model: &[u8]) -> Result<(), ModelError> {
+pub fn check(model: &[u8], trail: &Trail) -> Result<(), ModelError> {
     let mut room = MAX_PARTS * NAMES_PER_PART;
     if model.len() > 2 * MAX_PARTS {
-        count(model, &MODEL, 0, &mut room);
+        count(model, &MODEL, 0, &mut room, trail);
     }
     if room > 0 {
         Ok(())
@@ -31,8 +32,9 @@ pub fn check(model: &[u8]) -> Result<(), ModelError> {
 }
 
 /// Gives up on a message where it is damaged, which is for the decoder to report.
-fn count(mut bytes: &[u8], message: &MessageDescriptor, depth: usize, room: &mut usize) -> Option<()> {
+fn count(mut bytes: &[u8], message: &MessageDescriptor, depth: usize, room: &mut usize, trail: &Trail) -> Option<()> {
     while !bytes.is_empty() && *room > 0 && depth <= MAX_NESTING {
+        trail.reach(bytes);
         let key = varint(&mut bytes).ok()?;
         let wire_type = key & 7;
         let length = match wire_type {
@@ -49,7 +51,7 @@ fn count(mut bytes: &[u8], message: &MessageDescriptor, depth: usize, room: &mut
         match message.get_field((key >> 3) as u32).map(|field| field.kind()) {
             Some(Kind::Message(inner)) => {
                 *room = room.saturating_sub(NAMES_PER_PART);
-                count(content, &inner, depth + 1, room);
+                count(content, &inner, depth + 1, room, trail);
             }
             Some(_) => *room -= 1,
             None => {}

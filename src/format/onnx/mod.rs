@@ -9,6 +9,7 @@ mod save;
 mod signature;
 mod tensor;
 mod text;
+mod trail;
 
 #[allow(clippy::all, dead_code)]
 pub mod proto {
@@ -33,7 +34,9 @@ pub use save::{DataFile, INLINE_BYTES};
 pub use signature::{GraphDim, Signature};
 pub use tensor::read_tensor;
 
-use super::files;
+use trail::{Reader, Trail};
+
+use super::files::{self, Mapped};
 
 #[derive(Clone)]
 pub struct Model {
@@ -57,21 +60,22 @@ pub struct External<'a> {
 
 impl Model {
     pub fn open(path: &Path) -> Result<Self, ModelError> {
-        let bytes = files::map(path)?;
+        let file = Mapped::open(path)?;
+        let bytes = Bytes::from_owner(file.clone());
         if let Some(impostor) = files::impostor(&bytes) {
             return Err(ModelError::Impostor(impostor));
         }
         if files::has_extension(path, "textproto") {
             return Self::from_bytes(path, text::encode(&bytes)?);
         }
-        Self::decode(path, bytes)
+        Self::decode(path, bytes, Some(&file))
     }
 
     /// External data are looked for beside `path`, which need not exist.
     pub fn from_bytes(path: &Path, binary: Bytes) -> Result<Self, ModelError> {
         Ok(Self {
             encoded: Some(binary.clone()),
-            ..Self::decode(path, binary)?
+            ..Self::decode(path, binary, None)?
         })
     }
 
@@ -100,10 +104,10 @@ impl Model {
         (!self.path.is_file()).then_some(encoded)
     }
 
-    fn decode(path: &Path, binary: Bytes) -> Result<Self, ModelError> {
-        bounds::check(&binary)?;
+    fn decode(path: &Path, binary: Bytes, file: Option<&Mapped>) -> Result<Self, ModelError> {
+        bounds::check(&binary, &Trail::through(file))?;
         let mapped = binary.as_ptr().addr()..binary.as_ptr().addr() + binary.len();
-        let mut header = ModelProto::decode(binary).map_err(|error| {
+        let mut header = ModelProto::decode(Reader { rest: binary, trail: Trail::through(file) }).map_err(|error| {
             // prost gives the cause only as text, after a chain of fields that is long in a deeply nested model.
             match error.to_string().rsplit(": ").next().unwrap_or_default() {
                 "buffer underflow" => ModelError::CutShort,

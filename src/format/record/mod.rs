@@ -47,7 +47,7 @@ const JOURNAL_VERSION: u32 = 3;
 /// Three little-endian u64: the lengths of the tensors and of the JSON, and the XXH3 of the JSON.
 const FRAME_HEAD: usize = 24;
 /// Longer JSON is compressed: that of a language model's call takes as much room as its new rows of the KV cache.
-const PLAIN_JSON_BYTES: usize = 8 << 10;
+const PLAIN_JSON_BYTES: usize = 2 << 10;
 /// How many times its own size compressed JSON may stand for. The writer leaves plain what would shrink more.
 const MAX_INFLATION: usize = 64;
 

@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// Shorter rows are not worth an offset each.
-const LEAST_ROW_BYTES: usize = 1 << 10;
+const LEAST_ROW_BYTES: usize = 128;
 
 pub struct Writer {
     out: BufWriter<File>,

@@ -39,6 +39,15 @@ def constants(model: onnx.ModelProto) -> Iterator[Fault]:
             yield Fault(name, partial(change_stored, name, lambda value: 2 * value + 0.25))
 
 
+def activation_functions(model: onnx.ModelProto) -> Iterator[Fault]:
+    def swap(node: int, model: onnx.ModelProto) -> None:
+        model.graph.node[node].op_type = "Softplus"
+
+    for node, proto in enumerate(model.graph.node):
+        if proto.op_type in ("Relu", "Sigmoid", "Tanh", "Erf"):
+            yield Fault(proto.name, partial(swap, node))
+
+
 def crossed_outputs(model: onnx.ModelProto) -> Iterator[Fault]:
     """Each of two outputs has the other's values under its own name."""
 
@@ -60,6 +69,7 @@ def reordered_outputs(model: onnx.ModelProto) -> Iterator[Fault]:
 KINDS = [
     Kind("attribute changed", Area.GRAPH, attributes, per_model=2),
     Kind("constant changed", Area.GRAPH, constants),
+    Kind("activation function changed", Area.GRAPH, activation_functions),
     Kind("outputs crossed", Area.GRAPH, crossed_outputs),
     Kind("outputs reordered", Area.GRAPH, reordered_outputs),
 ]

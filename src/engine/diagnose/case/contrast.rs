@@ -118,7 +118,10 @@ impl<'a> Pair<'a> {
 /// `` `tabby` 0.91 in place of `wig` 0.12 ``
 fn in_place_of((new, likelihood): (String, f32), (old, old_likelihood): (String, f32)) -> String {
     if new == old {
-        format!("{new} has {likelihood:.2} in place of {old_likelihood:.2}")
+        // A sure answer stays sure, and only later digits tell the two apart.
+        let differs = |&digits: &usize| format!("{likelihood:.digits$}") != format!("{old_likelihood:.digits$}");
+        let digits = (2..6).find(differs).unwrap_or(6);
+        format!("{new} has {likelihood:.digits$} in place of {old_likelihood:.digits$}")
     } else {
         format!("{new} {likelihood:.2} in place of {old} {old_likelihood:.2}")
     }

@@ -5,6 +5,7 @@ use super::{
     job::Job,
     native::{Denoising, FLUX_TIME_UNIT},
     pictures::Pictures,
+    plan::ENCODER,
     ports::{extent, port_of},
     prompts,
     schedule::{Course, Scheduler},
@@ -61,6 +62,7 @@ pub fn gather(
     let scheduler = &denoising.scheduler;
     inputs.warn_of_timesteps(scheduler);
     inputs.warn_of_drawn_latent();
+    inputs.warnings.extend(export.vae_conflicts()?);
 
     let channels = export.latent.channels;
     inputs.add_noise("noise", vec![1, channels, height, width], true)?;
@@ -108,7 +110,12 @@ impl Inputs<'_> {
     /// Noise that is not used gets no rows.
     fn add_noise(&mut self, input: &'static str, mut shape: Vec<usize>, is_used: bool) -> Result<(), DiffusionError> {
         match self.tensors.get(input) {
-            Some(given) if given.shape() == shape => return Ok(()),
+            Some(given) if given.shape() == shape => {
+                let message = format!("`{input}` has no effect, since this scheduler adds no noise");
+                self.warnings
+                    .extend((!is_used).then(|| Finding::warning(&EXPORT_SETTING, message).about(input)));
+                return Ok(());
+            }
             Some(given) => return Err(DiffusionError::NoiseShape { input, shape, given: given.clone() }),
             None => {}
         }
@@ -167,15 +174,12 @@ impl Inputs<'_> {
 
     /// Older exports sample inside the encoder.
     fn warn_of_drawn_latent(&mut self) {
-        let encoder = self
-            .program
-            .plan
-            .component_named("vae_encoder")
-            .and_then(|id| self.program.graph(id));
-        if encoder.is_some_and(|model| model.graph.node.iter().any(|node| node.op_type().starts_with("Random"))) {
+        let encoder = self.program.plan.component_named(ENCODER).and_then(|id| self.program.graph(id));
+        if self.job != Job::TextToImage
+            && encoder.is_some_and(|model| model.graph.node.iter().any(|node| node.op_type().starts_with("Random")))
+        {
             let message = "`vae_encoder` draws the latent at random and gives no mean, so no two runs are the same";
-            self.warnings
-                .push(Finding::warning(&EXPORT_SETTING, message).about("vae_encoder"));
+            self.warnings.push(Finding::warning(&EXPORT_SETTING, message).about(ENCODER));
         }
     }
 }

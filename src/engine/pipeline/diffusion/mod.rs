@@ -1,7 +1,6 @@
 //! A diffusers export: its graphs, with a scheduler and the small steps between them built in.
 
 mod error;
-mod flow;
 mod inputs;
 mod job;
 mod native;
@@ -23,7 +22,7 @@ use std::{
 
 use error::DiffusionError;
 use job::{Job, MASK, MASK_IMAGE, START_IMAGE, STRENGTH};
-use plan::Models;
+use plan::{ENCODER, Models};
 use ports::ExportedGraph;
 use settings::{SCHEDULER, SCHEDULER_CONFIG};
 
@@ -98,7 +97,7 @@ fn open(path: &Path, request: &Request) -> Opening {
         false => Job::of(request),
     };
     if job != Job::TextToImage {
-        models.extend(open_graphs(&export, path, &["vae_encoder"])?);
+        models.extend(open_graphs(&export, path, &[ENCODER])?);
     }
     let plan = plan::plan(&export, job, &models)?;
     let mut program = Program::new(plan, export.folder.clone());

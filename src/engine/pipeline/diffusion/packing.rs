@@ -38,11 +38,11 @@ pub fn image_ids([_, height, width]: Extents) -> Tensor {
     Tensor::from_f32(vec![rows * columns, 3], ids.map(|id| id as f32))
 }
 
-/// The first three channels of a tensor that is a latent of these extents, packed or not.
+/// The first three channels of a latent of these extents, packed or not. `None` if it has a picture's shape as it is.
 pub fn first_channels(tensor: &Tensor, extents: Extents, may_be_packed: bool) -> Option<Tensor> {
     let kept = extents[0].min(3);
     if extents_of(tensor) == Some(extents) {
-        return Some(tensor.slice(1, 0..kept));
+        return (extents[0] > 4).then(|| tensor.slice(1, 0..kept));
     }
     let is_packed = may_be_packed && tensor.dtype().is_float() && tensor.shape() == packed_shape(extents);
     is_packed.then(|| unpack(tensor, extents, kept))

@@ -105,6 +105,11 @@ impl Calls {
         {
             text += &format!("; the program ran it on {provider}");
         }
+        if let Some(dtype) = self.record.header.settings.get("emulate")
+            && settings.emulation.is_none()
+        {
+            text += &format!("; it was recorded with --emulate {dtype}, so give that again");
+        }
         let setup = &ports.program.loadings[ports.component].setup;
         let left_out: Vec<_> = setup.config.keys().filter(|key| !is_replayed(key)).collect();
         if !left_out.is_empty() {

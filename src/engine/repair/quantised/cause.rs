@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use super::{
+    matching::rescaling::{WeightPair, weight_pairs},
     matching::{Cut, Matching, Span, operands_of},
-    rescaling::{WeightPair, weight_pairs},
     rounding::{Rounded, Rounding, extremes},
 };
 use crate::{

@@ -5,7 +5,6 @@ mod cause;
 mod damage;
 mod identity;
 mod matching;
-mod rescaling;
 mod restoration;
 mod rounding;
 

@@ -99,7 +99,12 @@ impl JudgedKey {
             Standing::Doubtful => Finding::warning(self.rule, message),
             Standing::Unchecked | Standing::Agrees => return None,
         };
-        Some(finding.about(&self.key))
+        let repair = "`repair GGUF --reference CHECKPOINT --write OUT` puts it right";
+        Some(
+            finding
+                .about(&self.key)
+                .help((!self.repair.is_empty()).then(|| repair.to_owned())),
+        )
     }
 
     /// One that agrees is not counted, since it says nothing for a model whose weights are all unchecked.

@@ -20,6 +20,8 @@ use crate::{
 };
 pub use picture::takes_mask;
 
+pub const ENCODER: &str = "vae_encoder";
+
 /// By component.
 pub type Models = BTreeMap<&'static str, Arc<Model>>;
 
@@ -37,6 +39,10 @@ pub fn plan(export: &Export, job: Job, models: &Models) -> Result<Plan, Diffusio
     let mut builder = PlanBuilder::default();
     for name in models.keys() {
         builder.graph_component(name, &graph_file(name));
+    }
+    // A run from noise never calls it, and it is still a part of the export to check, browse and copy.
+    if export.folder.has(&graph_file(ENCODER)) {
+        builder.graph_component(ENCODER, &graph_file(ENCODER));
     }
     let mut planner = Planner { builder, models, export, family: export.family };
     planner.declare_outputs();

@@ -1,6 +1,6 @@
 //! The steps that turn a picture and a mask into what the loop starts from.
 
-use super::{Planner, floats, output_port};
+use super::{ENCODER, Planner, floats, output_port};
 use crate::{
     engine::pipeline::{
         diffusion::{
@@ -82,8 +82,8 @@ impl Planner<'_> {
 
     /// `side` starts the names of the values.
     fn latent_of(&mut self, image: ValueId, side: &str) -> ValueId {
-        let port = output_port(&self.models["vae_encoder"], "latent_parameters");
-        let encoder = call("vae_encoder", &[("sample", image)]).output(port, &format!("{side}_parameters"));
+        let port = output_port(&self.models[ENCODER], "latent_parameters");
+        let encoder = call(ENCODER, &[("sample", image)]).output(port, &format!("{side}_parameters"));
         let [parameters] = self.builder.invoke_for(encoder);
         let scale = self.builder.built_in("scale_mean", &[("parameters", parameters)]);
         self.builder.invoke(scale.output("latent", &format!("{side}_latent")))[0]

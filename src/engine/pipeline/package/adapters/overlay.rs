@@ -64,8 +64,8 @@ enum OverlayError {
     },
     #[error("row {row} counts {count} overlays, so its other places must have the index -1 and the scale 0")]
     Count { row: usize, count: i64 },
-    #[error("row {row} asks for the index {index}, which no artifact has")]
-    UnknownIndex { row: usize, index: i64 },
+    #[error("row {row} asks for the index {index}, which {artifacts} artifacts have")]
+    Index { row: usize, index: i64, artifacts: usize },
     #[error("row {row} asks for `{name}` twice")]
     Twice { row: usize, name: String },
     #[error("row {row} gives `{name}` the scale {scale}, which is not between -{MAX_SCALE} and {MAX_SCALE}")]
@@ -186,8 +186,10 @@ fn choices<'a>(ports: &Ports, overlays: &'a Overlays, rows: usize) -> Result<Vec
         let (used, _) = parts.ok_or(OverlayError::Count { row, count })?;
         let mut choices: Vec<Choice> = Vec::new();
         for &(index, scale) in used {
-            let found = overlays.artifacts.iter().find(|(_, artifact)| artifact.index == index);
-            let (name, artifact) = found.ok_or(OverlayError::UnknownIndex { row, index })?;
+            let found = Vec::from_iter(overlays.artifacts.iter().filter(|(_, artifact)| artifact.index == index));
+            let [(name, artifact)] = found[..] else {
+                return Err(OverlayError::Index { row, index, artifacts: found.len() });
+            };
             if active.get(row) == Some(&false) {
                 continue;
             }

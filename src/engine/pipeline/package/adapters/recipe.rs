@@ -153,6 +153,16 @@ pub fn products<'a>(ports: &Ports, declared: &'a [Product]) -> Result<Vec<&'a Pr
 pub fn finished(product: &Product, made: Result<Tensor, Flaw>) -> Result<Tensor, RecipeError> {
     let dtype = DType::from_name(&product.dtype.replace("fp", "float").replace("bf16", "bfloat16"));
     let dtype = dtype.ok_or(Flaw::Value { field: "dtype", wanted: "a type of numbers".into() });
-    let cast = made.and_then(|tensor| Ok(tensor.cast(dtype?)));
+    let cast = made.and_then(|tensor| {
+        let dtype = dtype?;
+        let cast = tensor.cast(dtype);
+        match dtype.is_float() || cast.cast(tensor.dtype()) == tensor {
+            true => Ok(cast),
+            false => Err(Flaw::Value {
+                field: "dtype",
+                wanted: format!("one that holds its values, and {dtype} does not"),
+            }),
+        }
+    });
     cast.map_err(|why| RecipeError::Product { name: product.name.clone(), why })
 }

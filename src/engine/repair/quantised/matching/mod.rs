@@ -3,6 +3,8 @@
 //! A *cut* is a value that both graphs have, perhaps as integers in the quantised one. A *span* is what each graph does
 //! between cuts.
 
+pub mod rescaling;
+
 use std::{
     collections::{BTreeSet, HashMap},
     sync::Arc,
@@ -10,7 +12,9 @@ use std::{
 
 use typed_index_collections::TiVec;
 
-use super::{identity::check_ports, rescaling::Rescaling};
+use rescaling::Rescaling;
+
+use super::identity::check_ports;
 use crate::{
     engine::{
         probe::pairs::{is_op, pairs, principal},

@@ -1,10 +1,11 @@
 //! A scheduler's timesteps and sigmas, as diffusers' `set_timesteps` makes them.
 
+mod flow;
+
 use ndarray::{Array1, Axis};
 
 use super::{
     error::{DiffusionError, Objection},
-    flow,
     settings::{Method, SchedulerSettings},
 };
 use crate::format::diffusers::Family;
@@ -12,7 +13,7 @@ use crate::format::diffusers::Family;
 const MAX_TRAIN_TIMESTEPS: usize = 100_000;
 
 /// The bound on settings that have no natural one.
-pub(super) const MAX_FACTOR: f64 = 1e9;
+const MAX_FACTOR: f64 = 1e9;
 
 /// Karras et al. space the sigmas evenly in their 7th roots.
 const KARRAS_RHO: i32 = 7;
@@ -358,7 +359,7 @@ fn alphas_cumprod(settings: &SchedulerSettings, train_timesteps: usize) -> Resul
     Ok(alphas.cumprod(Axis(0)))
 }
 
-pub(super) fn karras_sigmas(sigma_max: f64, sigma_min: f64, steps: usize) -> Vec<f64> {
+fn karras_sigmas(sigma_max: f64, sigma_min: f64, steps: usize) -> Vec<f64> {
     let inverse_rho = 1.0 / f64::from(KARRAS_RHO);
     Array1::linspace(sigma_max.powf(inverse_rho), sigma_min.powf(inverse_rho), steps)
         .powi(KARRAS_RHO)

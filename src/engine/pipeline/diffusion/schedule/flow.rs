@@ -4,12 +4,14 @@
 
 use ndarray::Array1;
 
-use super::{
-    error::{DiffusionError, Objection},
-    schedule::{Course, MAX_FACTOR, karras_sigmas},
-    settings::SchedulerSettings,
+use super::{Course, MAX_FACTOR, karras_sigmas};
+use crate::{
+    engine::pipeline::diffusion::{
+        error::{DiffusionError, Objection},
+        settings::SchedulerSettings,
+    },
+    format::diffusers::Family,
 };
-use crate::format::diffusers::Family;
 
 const MAX_PATCHES: usize = 1 << 24;
 

@@ -8,7 +8,7 @@ use std::{
     iter::zip,
 };
 
-use super::matching::{Matching, Span, operands_of};
+use super::{Matching, Span, operands_of};
 use crate::{
     engine::{repair::error::WrongReference, weights::Dequantised},
     graph::operators::{NodeId, Operators, ValueId},
