@@ -271,7 +271,11 @@ impl Stepper {
             let Some(tensor) = debugger.now.run.value(id) else {
                 continue;
             };
-            if !value.is_cache && !tensor.is_grown() && (tensor.len() <= SMALL || is_asked(id)) {
+            if !value.is_cache
+                && !tensor.is_grown()
+                && !tensor.shape().contains(&0)
+                && (tensor.len() <= SMALL || is_asked(id))
+            {
                 values.push((id, tensor.clone()));
             }
         }

@@ -166,7 +166,8 @@ impl Pipeline for Diffusion {
         let mut settings = SettingGroup::new("scheduler", "Scheduler");
         settings.list.clone_from(&denoising.scheduler.settings.list);
         let plan = &self.program.plan;
-        let mut setup = setup(plan, settings, Arc::new(denoising), |name| ExportedGraph(self.models[name].clone()));
+        let mut setup =
+            setup(plan, settings, Arc::new(denoising), |name| ExportedGraph(self.models.get(name).cloned()));
         let large = self
             .models
             .iter()

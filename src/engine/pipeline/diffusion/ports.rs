@@ -12,13 +12,17 @@ use crate::{
     tensor::Tensor,
 };
 
-/// One of the export's graphs.
-pub struct ExportedGraph(pub Arc<Model>);
+/// One of the export's graphs, which is open if the run calls it.
+pub struct ExportedGraph(pub Option<Arc<Model>>);
 
 impl Backend for ExportedGraph {
     /// Exporters differ in their ports' dtypes, in the rank of a single number or of positions, and in whether the batch is fixed at 2.
     fn convert_input(&self, port: &str, tensor: &Tensor) -> Tensor {
-        let Signature { dtype, shape } = self.0.input_signature(port).unwrap_or_default();
+        let Signature { dtype, shape } = self
+            .0
+            .as_ref()
+            .and_then(|model| model.input_signature(port))
+            .unwrap_or_default();
         let mut tensor = tensor.cast(dtype.unwrap_or(tensor.dtype()));
         let Some(shape) = shape else { return tensor };
         if tensor.len() == 1 {

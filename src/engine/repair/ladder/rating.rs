@@ -30,6 +30,16 @@ const WEIGHT_READS: usize = 40_000_000_000;
 const MOST_CALLS: usize = 8;
 /// Even a layer that the calls show no damage of has some, so that a search can still move it up.
 const LEAST_DAMAGE: f64 = 1e-14;
+/// Outputs that are lost altogether say only that the layer is delicate.
+const MOST_DAMAGE: f64 = 1e3;
+
+fn bounded(damage: f64) -> f64 {
+    if damage.is_nan() {
+        MOST_DAMAGE
+    } else {
+        damage.clamp(LEAST_DAMAGE, MOST_DAMAGE)
+    }
+}
 /// About what the nodes and names take that decode a weight.
 const BYTES_OF_NODES: usize = 400;
 
@@ -202,8 +212,7 @@ impl Ladder {
             Err(RepairError::CopyFails { .. }) => return Ok((Score::of_failure(), BTreeMap::new())),
             scored => scored?,
         };
-        // Outputs that are lost altogether say only that the layer is delicate.
-        let damage = target.damage(&score).min(1e3).max(LEAST_DAMAGE);
+        let damage = bounded(target.damage(&score));
         let per_error = if tried_error.is_normal() {
             damage / tried_error
         } else {
@@ -243,7 +252,7 @@ impl Ladder {
                 } else {
                     quantised_bytes(matching, unit)
                 },
-                damage: damage.min(1e3).max(LEAST_DAMAGE),
+                damage: bounded(damage),
             });
         }
         ratings.sort_by(|a, b| a.bytes.cmp(&b.bytes).then(b.damage.total_cmp(&a.damage)));

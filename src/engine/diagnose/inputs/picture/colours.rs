@@ -53,7 +53,8 @@ pub fn fitted_ranges(pairs: Pairs, order: [usize; 3]) -> Option<Ranges> {
 
 /// Whether all three channels go together in the tensor, and not in the source.
 fn has_lost_colour(pairs: Pairs) -> bool {
-    let apart = |colours: &dyn Fn(&([f64; 3], [f64; 3])) -> [f64; 3]| {
+    type Pair = ([f64; 3], [f64; 3]);
+    let apart = |colours: &dyn Fn(&Pair) -> [f64; 3]| {
         let of = |a: usize, b: usize| 1.0 - regression(pairs.iter().map(|pair| (colours(pair)[a], colours(pair)[b]))).2;
         of(0, 1).max(of(0, 2))
     };
