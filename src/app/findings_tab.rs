@@ -102,10 +102,13 @@ impl FindingsTab {
             };
             unchecked.push(Unchecked::new("the inputs and the answers", why));
         }
-        if !shell.findings.has_check(&Check::contents_topic()) {
+        // A diagnosis begins with that check. It reads no files behind a manifest.
+        let is_diagnosed = shell.findings.is_diagnosed();
+        if !shell.findings.has_check(&Check::contents_topic()) && !is_diagnosed {
             unchecked.extend(self.contents_unchecked(why));
         }
-        if !shell.findings.has_check(&Check::bytes_topic()) {
+        let has_read_weights = is_diagnosed && self.opened.lineage.is_none();
+        if !shell.findings.has_check(&Check::bytes_topic()) && !has_read_weights {
             unchecked.extend(self.opened.unverified(why));
         }
         if self.has_trace && !shell.findings.has_check(&TraceDiagnosis::gguf_topic()) {

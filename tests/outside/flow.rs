@@ -90,7 +90,7 @@ fn the_encoder_is_checked_and_copied_though_a_run_from_noise_never_calls_it() {
     .succeeds();
 
     let export = export.edit_file("vae_encoder/config.json", "1.5", "0.5");
-    export.check().succeeds().says("`scaling_factor` is 0.5 for its encoder");
+    assert_eq!(export.check().succeeds().rules("warning"), ["export/setting"]);
     export.write("vae_encoder/model.onnx", "not a graph");
     export.check().fails("workflow/graph-unreadable", &["vae_encoder"]);
     draw(&export, &["--steps", "1"]).succeeds();
@@ -102,7 +102,7 @@ fn a_packed_latent_is_previewed_and_the_loop_goes_back_and_forks() {
     let mut terminal = Terminal::open_with(&[&[&*export, "--steps", "3"], &SMALL[..]].concat(), (160, 48), &[]);
     terminal.see("paused").press("nn").see("iteration 1/3");
     terminal.press(":view packed_estimate\r").see("first three channels");
-    terminal.press("\x1b").see("Steps").press("N").see("iteration 0/3");
+    terminal.press("\x7f").see("Steps").press("N").see("iteration 0/3");
     terminal
         .press(":fork guidance_scale=9\r")
         .see("fork1")

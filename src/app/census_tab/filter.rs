@@ -14,7 +14,7 @@ impl CensusTab {
         self.set_filter(text)?;
         match text {
             "" => shell.say(Level::Info, "all nodes are shown"),
-            _ => shell.say(Level::Info, ":filter alone shows all nodes"),
+            _ => shell.say(Level::Info, "the nodes are filtered; type :filter and Enter to see them all"),
         }
         shell.go_to(Pane::Nodes, 0);
         Ok(())

@@ -166,6 +166,11 @@ impl Interface {
 }
 
 #[derive(Args)]
+#[command(after_help = "Examples:
+  lineage-tui repair model/ --to smallest --prompts texts.txt --write small/
+  lineage-tui repair model/ --to float16 --image photos/ --write half/
+  lineage-tui repair int8.onnx --reference model.onnx --input samples/
+  lineage-tui repair model.gguf --reference checkpoint/ --write fixed.gguf")]
 #[command(group = clap::ArgGroup::new("kind").required(true).args(["to", "reference"]))]
 pub struct Repair {
     /// Anything that runs, or a record

@@ -22,7 +22,7 @@ use crate::{
 #[derive(Args)]
 #[command(next_help_heading = "Running")]
 pub struct InputOptions {
-    /// Give an input a literal such as [[1,2]], a .npy or raw file, a picture or a sound; or all inputs a .npz file
+    /// A literal such as [[1,2]], a .npy or raw file, a picture or a sound; with no NAME, a .npz of all inputs or a folder of those
     #[arg(long, value_name = "NAME=VALUE", value_parser = input, help_heading = ANY_MODEL)]
     input: Vec<(String, String)>,
     #[command(flatten)]
@@ -121,7 +121,7 @@ fn input(text: &str) -> Result<(String, String), String> {
     if std::path::Path::new(text).exists() {
         Ok((String::new(), text.into()))
     } else {
-        assignment(text).map_err(|why| why + ", and no such path")
+        assignment(text).map_err(|why| why + " between a name and a value, and no file or folder has this name")
     }
 }
 

@@ -142,8 +142,8 @@ impl Printable for GraphReport {
         let mut lines = self.overview.clone();
         if let Some(Why { title, status, chain, outputs, .. }) = &self.why {
             lines.push(format!("{title} is {status}"));
+            lines.extend(outputs.iter().map(|text| format!("  its output is {text}")));
             lines.extend(chain.iter().map(|text| format!("  {text}")));
-            lines.extend(outputs.iter().map(|text| format!("  {title} gives {text}")));
         }
         lines.extend(self.advice.iter().map(|advice| format!("advice: {advice}")));
         lines.extend(self.verified.as_ref().map(|verified| verified.summary.clone()));

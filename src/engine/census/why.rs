@@ -233,7 +233,7 @@ impl Census {
             Blocker::NoShapeRule(node) => format!("no shape rule for {}", op(node)),
             Blocker::Unregistered(node) => format!("no kernel for {}", op(node)),
             Blocker::Guard(node) => format!("the guard of {}", op(node)),
-            Blocker::Refused(node) => format!("failing {}", self.graph.title(node)),
+            Blocker::Refused(node) => format!("the failure of {}", self.graph.title(node)),
             Blocker::Unreadable(_) => "weights that cannot be read".into(),
         }
     }

@@ -2,6 +2,7 @@
 
 use std::error::Error;
 
+use super::flags::{AUDIO, IMAGE, PROMPT};
 use super::rules::RUN_PROMPT;
 use crate::{
     engine::run::rules::RUN_INPUT,
@@ -88,6 +89,11 @@ impl From<RequestError> for Finding {
         let message = error.to_string();
         let under = |rule| Self::error(rule, message);
         match error {
+            ForeignFlag { flag, .. } if [PROMPT.name, IMAGE.name, AUDIO.name].contains(&flag) => {
+                let help =
+                    "open a model by its folder, where config.json and the files beside it say how its inputs are made";
+                under(&RUN_INPUT).about(format!("--{flag}")).help(help.to_owned())
+            }
             ForeignFlag { flag, .. } | FlagValue { flag, .. } => under(&RUN_INPUT).about(format!("--{flag}")),
             NotAssignment | SeveralPrompts { .. } => under(&RUN_INPUT),
             UnknownInput { name, suggestion, .. } => under(&RUN_INPUT).about(name).help(suggestion),

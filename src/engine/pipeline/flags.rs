@@ -40,7 +40,7 @@ pub const IMAGE: Flag = Flag {
     name: "image",
     value_name: "FILE",
     syntax: Syntax::Word,
-    help: "A JPEG, PNG, WebP or BMP picture, to read or to start a denoising loop from",
+    help: "A picture to read or to start a loop from; for a recorded program, the one that it read",
 };
 
 pub const AUDIO: Flag = Flag {

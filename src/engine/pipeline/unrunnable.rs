@@ -37,7 +37,13 @@ pub fn what_would_run(path: &Path) -> String {
     let runnable = entries.iter().filter(|entry| recognise(entry).is_some());
     let runnable: Vec<_> = runnable.map(|entry| entry.display()).collect();
 
-    if !runnable.is_empty() {
+    let has_graph = first_with(&["onnx"]).is_some();
+    if has_graph && path.join("tokenizer.json").exists() && !path.join("config.json").exists() {
+        format!(
+            "it has no config.json to say what the model is; copy the checkpoint's there, or name a graph: {}",
+            listed(runnable)
+        )
+    } else if !runnable.is_empty() {
         format!("it does not run as a whole; name one of the things in it that do: {}", listed(runnable))
     } else if first_with(&["safetensors", "bin", "pt", "pth", "ckpt"]).is_some() {
         let folder = if path.is_dir() { path } else { Path::new("FOLDER") };

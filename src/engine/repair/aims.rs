@@ -1,4 +1,5 @@
-//! Sharing the user's target out among the graphs. An encoder has no logits, yet its errors end in those of the decoder.
+//! Sharing the user's target out among the graphs.
+//! An encoder has no logits, yet its errors end in those of the decoder.
 
 use super::{
     Part, Repair, RepairError, Rung, Substitutes, Target,

@@ -24,7 +24,8 @@ struct Output {
 }
 
 impl Feedback {
-    /// Runs the call on the repaired graphs' own earlier outputs. Gives its worst output and its logits, if it takes any.
+    /// Runs the call on the repaired graphs' own earlier outputs.
+    /// Gives its worst output and its logits, if it takes any.
     ///
     /// `alone` is what the repaired graph gives for the call as it was recorded.
     pub fn follow(

@@ -1,7 +1,7 @@
 //! Reading a mapped model from front to back without keeping the pages that have been passed.
 //!
-//! A reader only steps over the weights. But the system maps a large block for each byte that is touched, so the weights
-//! would count as our memory.
+//! A reader only steps over the weights.
+//! But the system maps a large block for each byte that is touched, so the weights would count as our memory.
 
 use std::cell::Cell;
 

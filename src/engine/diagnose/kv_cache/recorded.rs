@@ -1,7 +1,7 @@
 //! The cache check of a program's own decoding loop.
 //!
-//! The recorded logits of a token are held against a fresh pass over the text up to it. If they differ, one step that we
-//! feed ourselves says whether the graph is at fault or the program.
+//! The recorded logits of a token are held against a fresh pass over the text up to it.
+//! If they differ, one step that we feed ourselves says whether the graph is at fault or the program.
 
 use super::rules::TEXT_CACHE;
 use crate::{

@@ -16,7 +16,8 @@ use crate::{
 pub struct ExportedGraph(pub Option<Arc<Model>>);
 
 impl Backend for ExportedGraph {
-    /// Exporters differ in their ports' dtypes, in the rank of a single number or of positions, and in whether the batch is fixed at 2.
+    /// Exporters differ in their ports' dtypes, in the rank of a single number or of positions, and in whether the
+    /// batch is fixed at 2.
     fn convert_input(&self, port: &str, tensor: &Tensor) -> Tensor {
         let Signature { dtype, shape } = self
             .0

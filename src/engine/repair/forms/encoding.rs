@@ -42,7 +42,8 @@ fn code(value: f32, scale: f32, bits: usize) -> f32 {
     }
 }
 
-/// The one with the least error, where each element counts by its importance. Its sign gives the extreme the longer side.
+/// The one with the least error, where each element counts by its importance.
+/// Its sign gives the extreme the longer side.
 fn four_bit_scale(block: &[f32], importance: &[f32]) -> f32 {
     let extreme = block.iter().copied().max_by(|a, b| a.abs().total_cmp(&b.abs())).unwrap_or(0.0);
     let mut best = (0.0, 0.0);

@@ -72,7 +72,8 @@ impl Rung {
         }
     }
 
-    /// Whether it rounds a matrix product's input too, and multiplies integers. The others compute as the original does.
+    /// Whether it rounds a matrix product's input too, and multiplies integers.
+    /// The others compute as the original does.
     pub fn has_integer_kernel(self) -> bool {
         matches!(self, Self::Int4Block | Self::Int8Channel | Self::Int8Block)
     }

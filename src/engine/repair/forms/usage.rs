@@ -13,7 +13,8 @@ const MOST_ROWS: usize = 64;
 const MOST_INPUTS_KEPT: usize = 8;
 /// An input is smoothed if that divides one of its channels by this much.
 const LEAST_SMOOTHING: f32 = 1.6;
-/// Each channel counts by at least this share of the typical one. One that the samples leave idle may not be so on others.
+/// Each channel counts by at least this share of the typical one.
+/// One that the samples leave idle may not be so on others.
 const LEAST_IMPORTANCE: f64 = 0.1;
 
 #[derive(Clone, Default)]
@@ -95,7 +96,8 @@ impl Usage {
     /// By column: what the weight is multiplied with before it is rounded, and its input divided by.
     ///
     /// A channel that is far larger than the others takes up the range of the input's codes, and magnifies the rounding
-    /// of its weights. Meeting half-way eases both. No channel is made larger, since others may be large on other inputs.
+    /// of its weights.
+    /// Meeting half-way eases both. No channel is made larger, since others may be large on other inputs.
     pub fn smoothing(&self, weight: &Weight) -> Option<Vec<f32>> {
         self.mean_signal()?;
         let typical = self.typical_signal();

@@ -1,8 +1,8 @@
 //! The nodes that take the place of a weight's reader, on each rung.
 //!
-//! Weights that are used as floats are decoded by standard operators on constants. ONNX Runtime folds those as it loads,
-//! so the layer runs as the original does. It would not fold `DequantizeLinear`. Each folded node holds its result
-//! until the load ends, so as much as can be is done on the codes, before they are widened.
+//! Weights that are used as floats are decoded by standard operators on constants. ONNX Runtime folds those as it
+//! loads, so the layer runs as the original does. It would not fold `DequantizeLinear`. Each folded node holds its
+//! result until the load ends, so as much as can be is done on the codes, before they are widened.
 
 use std::collections::HashMap;
 

@@ -1,4 +1,5 @@
-//! The smallest model that meets a target. Each layer has a ladder of forms, and bytes are spent where they buy the most.
+//! The smallest model that meets a target.
+//! Each layer has a ladder of forms, and bytes are spent where they buy the most.
 //!
 //! It starts from a float graph. If a quantised one is given too, each of its layers is one more rung.
 

@@ -1,4 +1,5 @@
-//! The way from the cheapest model to the best, one layer at a time: each step is the one that buys the most for its cost.
+//! The way from the cheapest model to the best, one layer at a time: each step is the one that buys the most for its
+//! cost.
 
 /// One rung of one layer.
 #[derive(Clone, Copy, Debug)]

@@ -9,7 +9,8 @@ use crate::engine::repair::{
     forms::{Role, Rung},
 };
 
-/// A graph with fewer weights runs too briefly for its kernels to be told apart, and would get another repair each time.
+/// A graph with fewer weights runs too briefly for its kernels to be told apart, and would get another repair each
+/// time.
 const FEWEST_TIMED_WEIGHTS: usize = 1 << 20;
 /// Those with integer kernels for a graph of matrix products, and else the others, which take the time of floats.
 const MEASURED: [Rung; 6] = [

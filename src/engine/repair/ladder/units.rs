@@ -1,4 +1,5 @@
-//! What moves up and down the ladder as one: a weight with every node that reads it, and their spans in a quantised graph.
+//! What moves up and down the ladder as one: a weight with every node that reads it, and their spans in a quantised
+//! graph.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 

@@ -82,7 +82,8 @@ impl Switchboard {
         Ok(Self { trial, choice })
     }
 
-    /// With no layer quantised it must give the reference's outputs. Else each layer would be blamed for the difference.
+    /// With no layer quantised it must give the reference's outputs.
+    /// Else each layer would be blamed for the difference.
     pub fn check_rest(&mut self, matching: &Matching, calls: &[Call]) -> Result<(), RepairError> {
         let draws = matching.reference.nodes.iter().any(|node| node.is_random);
         if draws || !matching.unchecked.is_empty() {

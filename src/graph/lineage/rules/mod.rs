@@ -16,9 +16,11 @@ pub use rule::{Cause, Effect, ManifestRule};
 
 use super::{Lineage, Vertex};
 use crate::{
-    finding::Finding,
+    finding::{Finding, did_you_mean},
     format::manifest::{Keyed, Manifest},
 };
+
+const MOST_SUGGESTIONS: usize = 50;
 
 /// A finding, with what is needed to tell whether it follows from another.
 pub struct Fault {
@@ -233,9 +235,22 @@ impl Judge<'_> {
     fn resolve(&mut self, rule: &'static ManifestRule, field: impl Display, node_id: &str) -> Option<Vertex> {
         let node = self.ids.get(node_id).copied();
         if node.is_none() {
-            self.refuse(rule, field, format_args!("names `{node_id:.300}`, and there is no such node"))
-                .absent_id = Some(node_id.into());
+            let suggestion = self.node_like(node_id);
+            let fault = self.refuse(rule, field, format_args!("names `{node_id:.300}`, and there is no such node"));
+            fault.absent_id = Some(node_id.into());
+            fault.finding.help = suggestion;
         }
         node
+    }
+
+    /// One typo leaves a half of the id as it was.
+    /// Each search goes through all the nodes, so only the first faults get one.
+    fn node_like(&self, node_id: &str) -> Option<String> {
+        if self.faults.len() >= MOST_SUGGESTIONS {
+            return None;
+        }
+        let (start, end) = node_id.split_at(node_id.floor_char_boundary(node_id.len() / 2));
+        let ids = self.lineage.nodes().iter().map(Keyed::key);
+        did_you_mean(node_id, ids.filter(|id| id.starts_with(start) || id.ends_with(end)))
     }
 }

@@ -1,4 +1,5 @@
-//! A picture whose buffer was filled in another order. Neighbouring pixels are alike, and only the right reading has them so.
+//! A picture whose buffer was filled in another order.
+//! Neighbouring pixels are alike, and only the right reading has them so.
 
 use super::planes::{Arrangement, Planes};
 use crate::engine::diagnose::inputs::{rules::INPUT_LAYOUT, suspicion::Mistake};
@@ -67,7 +68,8 @@ pub fn misarranged(port: &str, values: &[f32], declared: Arrangement) -> Option<
     Some((mistake(port, declared, real, times), planes))
 }
 
-/// For planes of levels: whether pixels of four bytes were taken three bytes at a time. With the picture as far as it got.
+/// For planes of levels: whether pixels of four bytes were taken three bytes at a time.
+/// With the picture as far as it got.
 pub fn with_alpha(port: &str, planes: &Planes) -> Option<(Mistake, Planes)> {
     let count = planes.height * planes.width;
     let byte = |place: usize| planes.channels[place % 3][place / 3];

@@ -1,6 +1,7 @@
 //! Where in the picture of `--image` a tensor's picture lies, and which way up.
 //!
-//! Both are cut into a few cells, whose mean brightness is held together. So neither the resampler nor the scaling counts.
+//! Both are cut into a few cells, whose mean brightness is held together.
+//! So neither the resampler nor the scaling counts.
 
 use super::{
     planes::Planes,

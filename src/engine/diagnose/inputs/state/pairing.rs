@@ -65,8 +65,8 @@ pub fn reaches(graph: &Operators, input: &str, output: &str) -> bool {
 
 /// For two inputs that are each fed the output beside it: whether the graph says that they are crossed.
 ///
-/// A state passes through fewer nodes to its own output than to another. Where that tells nothing, as inside one `LSTM`,
-/// exporters list the outputs in the order of the inputs.
+/// A state passes through fewer nodes to its own output than to another.
+/// Where that tells nothing, as inside one `LSTM`, exporters list the outputs in the order of the inputs.
 pub fn are_crossed(graph: &Operators, [(first, of_first), (second, of_second)]: [(&str, &str); 2]) -> bool {
     let [from_first, from_second] = [first, second].map(|input| distances_from(graph, input));
     let length =

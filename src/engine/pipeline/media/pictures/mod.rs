@@ -146,7 +146,8 @@ pub fn resized_in_floats(picture: &Tensor, wanted: Size, filter: FilterType) -> 
     ))
 }
 
-/// The part of this size whose top left corner is at `[top, left]`. What lies outside the picture gets the level `fill`.
+/// The part of this size whose top left corner is at `[top, left]`.
+/// What lies outside the picture gets the level `fill`.
 pub fn window(picture: &Tensor, [top, left]: [isize; 2], size: Size, fill: u8) -> Result<Tensor, MediaError> {
     let [height, width] = size_of(picture)?;
     let [new_height, new_width] = size;

@@ -177,7 +177,8 @@ impl Matching {
         (self.spans, self.unchecked) = (spans, unchecked);
     }
 
-    /// The span that ends in the cuts that one node of the reference makes. `None` if it cannot be replaced, and need not.
+    /// The span that ends in the cuts that one node of the reference makes.
+    /// `None` if it cannot be replaced, and need not.
     fn span_to(&self, maker: NodeId, makes: Vec<Cut>, by_value: &CutsByValue) -> Result<Option<Span>, Unchecked> {
         let Self { reference, quantised, cuts, .. } = self;
         let values: Vec<_> = makes.iter().map(|cut| cut.value).collect();

@@ -1,7 +1,8 @@
 //! Whether the quantised weights are the reference's: rounded, or first rescaled by channel as AWQ and SmoothQuant do.
 //!
 //! A repair against another model would silently make a third. In a rescaled one, some values have the reference's
-//! names and other sizes, so its layers are compared only where the factors have cancelled: at the outputs of its blocks.
+//! names and other sizes, so its layers are compared only where the factors have cancelled: at the outputs of its
+//! blocks.
 
 use std::{
     collections::{HashMap, HashSet},

@@ -67,7 +67,8 @@ impl Patching {
         Ok(size.map(|side| side / self.side))
     }
 
-    /// The extent and the step of each axis that counts patches, where these are the steps of a tile, a row and a column.
+    /// The extent and the step of each axis that counts patches, where these are the steps of a tile, a row and a
+    /// column.
     fn outer_axes(&self, tiles: usize, [rows, columns]: Size, [tile, row, column]: [usize; 3]) -> [(usize, usize); 5] {
         let group = self.group;
         [
