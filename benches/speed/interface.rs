@@ -119,7 +119,7 @@ pub fn keys(scratch: &Path) {
 
     for (nodes, gigabytes) in GRAPHS {
         let mut terminal = open(&[&graphs::save(scratch, nodes, gigabytes)]);
-        zooming(&format!("the census of {nodes} nodes"), terminal.see("more fold"), "Nodes of");
+        zooming(&format!("the census of {nodes} nodes"), terminal.see("to fold"), "Nodes of");
         searching(&format!("searching {nodes} nodes"), &mut terminal, "7/unet/attention/MatMul");
     }
     for (sources, path) in lineage::large_manifests(scratch) {

@@ -18,7 +18,7 @@ const RUNS: [(&str, &str, usize); 2] = [("256x256", "8", 4), ("832x768", "2", 1)
 pub fn all(scratch: &Path) {
     let model = prepared("sd/unet/model.onnx");
     time_to("first frame", "Overview", &[&model], Target::AtMost(milliseconds(100)));
-    time_to("census, with advice", "more fold", &[&model], Target::AtMost(milliseconds(1000)));
+    time_to("census, with advice", "to fold", &[&model], Target::AtMost(milliseconds(1000)));
     RUNS.into_iter()
         .for_each(|(size, steps, rounds)| against_python(scratch, size, steps, rounds));
     rewinding();
