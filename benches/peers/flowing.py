@@ -1,5 +1,7 @@
 """A transformer of SD 3 Medium's architecture with random weights, against the same calls from Python."""
 
+import json
+import shutil
 from pathlib import Path
 
 from measure import Command, Setup, fastest, in_turns, row, sizes
@@ -17,9 +19,16 @@ def make(folder: Path) -> None:
     import diffusers
     import transformers
     from optimum.exporters.onnx import main_export
+    from tokenizers import Tokenizer
+    from tokenizers.models import Unigram
 
     tokenizer = transformers.CLIPTokenizer.from_pretrained(Path(__file__).parents[2] / "fixtures/export/tokenizer")
-    parts: dict[str, object] = {"text_encoder_3": None, "tokenizer_3": None}
+    # Optimum exports no such pipeline without a T5, so it gets a stand-in, which is then taken out.
+    stand_in = transformers.T5Config(vocab_size=len(tokenizer), d_model=4096, d_ff=16, num_layers=1, num_heads=1)
+    parts: dict[str, object] = {
+        "text_encoder_3": transformers.T5EncoderModel(stand_in),
+        "tokenizer_3": transformers.T5TokenizerFast(tokenizer_object=Tokenizer(Unigram()), extra_ids=0),
+    }
     for suffix, width in CLIP_WIDTHS:
         sizes_of = {"hidden_size": width, "projection_dim": width, "intermediate_size": 4 * width}
         config = transformers.CLIPTextConfig(vocab_size=len(tokenizer), num_hidden_layers=4, **sizes_of)
@@ -41,6 +50,11 @@ def make(folder: Path) -> None:
     pipeline.transformer.register_to_config(sample_size=SIDE // 8)
     pipeline.save_pretrained("sd3-torch")
     main_export("sd3-torch", folder, task="text-to-image", do_validation=False)
+    index = json.loads((folder / "model_index.json").read_text())
+    for name in ["text_encoder_3", "tokenizer_3"]:
+        index[name] = [None, None]
+        shutil.rmtree(folder / name)
+    (folder / "model_index.json").write_text(json.dumps(index))
 
 
 def measure(setup: Setup) -> None:
