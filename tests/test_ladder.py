@@ -271,11 +271,13 @@ def test_a_divergence_needs_logits_and_the_smallest_model_a_float_one():
     assert "quantised already" in smallest(inputs=inputs, status=1)["findings"][0]["message"]
 
 
-def test_a_list_for_the_quantiser_is_offered_only_where_it_gives_the_same_model():
+def test_with_the_list_that_is_offered_the_quantiser_meets_the_target():
     save_classifier()
     quantization.quantize_dynamic("m.onnx", "q.onnx")
     goal = ["q.onnx", "--reference", "m.onnx", "--min-snr", decibels(ROWS, "q.onnx") + 2]
-    assert repair(*goal, inputs=ROWS)["nodes_to_exclude"] == {}
+    names = repair(*goal, inputs=ROWS)["nodes_to_exclude"]["model"]
+    quantization.quantize_dynamic("m.onnx", "theirs.onnx", nodes_to_exclude=names)
+    assert decibels(ROWS, "theirs.onnx") >= goal[-1]
     report = repair(*goal, "--precisions", "float32", inputs=ROWS)
     quantization.quantize_dynamic("m.onnx", "theirs.onnx", nodes_to_exclude=report["nodes_to_exclude"]["model"])
     assert np.array_equal(output("theirs.onnx", UNSEEN), output("out.onnx", UNSEEN))

@@ -208,6 +208,10 @@ fn ranking_lines(repair: &Repair, part: &Part) -> Vec<String> {
     curve.dedup();
     lines.extend(curve);
     if let Some(names) = part.nodes_to_exclude().filter(|names| !names.is_empty()) {
+        lines.extend(part.with_exclusions.iter().map(|point| {
+            let (size, score) = (byte_size(point.bytes), point.score.text(part.target));
+            format!("  your quantiser, told to skip the improved layers, would give {size} and {score}:")
+        }));
         let names: Vec<_> = names.iter().map(|name| python_string(name)).collect();
         lines.push(format!("  nodes_to_exclude=[{}]", names.join(", ")));
     }

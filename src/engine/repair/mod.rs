@@ -97,8 +97,13 @@ trait Remedy: Send + Sync {
     /// Puts one layer on that rung, or else on its next, and measures that.
     fn shift(&self, part: &mut Part, layer: usize, rung: Option<Rung>, bench: &Bench) -> Result<(), RepairError>;
 
-    /// The names that another converter or quantiser must leave alone. `None` if no such list gives this model.
+    /// The names that another converter or quantiser must leave alone. `None` if no such list can be vouched for.
     fn exclusions(&self, part: &Part) -> Option<Vec<String>>;
+
+    /// Measures what that tool would make with such a list, if that is another model than the part's.
+    fn measure_excluding(&self, _part: &Part, _bench: &Bench) -> Result<Option<Point>, RepairError> {
+        Ok(None)
+    }
 
     /// Whether the choice leaves all of the graph in full precision.
     fn keeps_everything(&self, part: &Part) -> bool;
@@ -156,6 +161,9 @@ impl Repair {
         repair.fit(&bench)?;
         if repair.question.reference().is_some() {
             repair.baseline = Some(Baseline::of(&repair, &bench)?);
+        }
+        for part in &mut repair.parts {
+            part.with_exclusions = part.remedy.measure_excluding(part, &bench)?;
         }
         Ok(repair)
     }

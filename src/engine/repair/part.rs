@@ -78,6 +78,8 @@ pub struct Part {
     pub curve: Vec<Point>,
     /// The present choice, on the samples that it was chosen with.
     pub fitted: Point,
+    /// What the user's quantiser makes if it skips the kept layers, where that is another model.
+    pub with_exclusions: Option<Point>,
     /// The present choice, on the samples that were held out, if any were.
     pub(super) held_out: Option<Score>,
     /// Of the present choice, once it is verified.
@@ -142,6 +144,7 @@ impl Part {
             layers: Arc::default(),
             curve: Vec::new(),
             fitted: Point::default(),
+            with_exclusions: None,
             held_out: None,
             times: None,
             source_bytes: 0,
@@ -175,7 +178,7 @@ impl Part {
         self.kept.iter().chain(more).copied().collect()
     }
 
-    /// What a converter or a quantiser must leave alone, each name once. `None` if no such list gives this model.
+    /// What a converter or a quantiser must leave alone, each name once. `None` if no such list would do.
     pub fn nodes_to_exclude(&self) -> Option<Vec<String>> {
         let mut seen = BTreeSet::new();
         let mut names = self.remedy.exclusions(self)?;
@@ -198,6 +201,7 @@ impl Part {
     /// Measures what is chosen now, on the calls of the search.
     pub(super) fn measure(&mut self, bench: &Bench) -> Result<(), RepairError> {
         self.fitted = bench.measure(self.remedy.source(), self.build()?, self.kept.len(), &self.calls)?;
+        self.with_exclusions = None;
         self.note(self.fitted.clone());
         Ok(())
     }

@@ -18,7 +18,7 @@ pub use search::PRICES_OF_TIME;
 
 use self::{speeds::Speeds, units::Unit};
 use super::{
-    Kept, Layer, Part, Plan, Remedy, RepairError, Target,
+    Kept, Layer, Part, Plan, Point, Remedy, RepairError, Target,
     bench::Bench,
     forms::{Rung, Stock, Writer},
     quantised::{Matching, restore},
@@ -71,6 +71,28 @@ impl Ladder {
             false => Some(self.top_of(unit)),
         };
         self.units.iter().zip(layers).map(as_given).collect()
+    }
+
+    /// What the user's quantiser makes if it is told to skip the kept layers. `None` if it cannot be told so.
+    fn plan_excluding(&self, part: &Part) -> Option<Plan> {
+        let quantised = &self
+            .matching
+            .as_ref()
+            .filter(|matching| matching.rescaling.is_empty())?
+            .quantised;
+        // With fixed ranges, a quantiser that skips a node still rounds what goes into it and comes out.
+        let has_fixed_ranges = quantised
+            .order
+            .iter()
+            .any(|&node| quantised.proto(node).op_type() == "QuantizeLinear");
+        if has_fixed_ranges || part.kept().any(|layer| layer.nodes.is_empty()) {
+            return None;
+        }
+        let rung_of = |(unit, layer): (&Unit, &Layer)| match unit.is_quantised && !part.is_kept(layer) {
+            true => layer.rating(Rung::Unchanged).map(|rating| rating.rung),
+            false => Some(self.top_of(unit)),
+        };
+        self.units.iter().zip(part.layers.iter()).map(rung_of).collect()
     }
 
     fn build_plan(&self, plan: &Plan) -> Result<ModelProto, RepairError> {
@@ -170,18 +192,23 @@ impl Remedy for Ladder {
         self.adopt(part, plan, bench)
     }
 
-    /// Where activations have fixed ranges, a quantiser that skips a node still rounds what goes into it and comes out.
     fn exclusions(&self, part: &Part) -> Option<Vec<String>> {
-        let matching = self.matching.as_ref().filter(|matching| matching.rescaling.is_empty())?;
-        let has_fixed_ranges = matching
-            .quantised
-            .order
-            .iter()
-            .any(|&node| matching.quantised.proto(node).op_type() == "QuantizeLinear");
-        let is_plain = |(unit, &rung): (&Unit, &Rung)| rung == Rung::Unchanged || rung == self.top_of(unit);
-        let has_names = part.kept().all(|layer| !layer.nodes.is_empty());
-        (!has_fixed_ranges && has_names && self.units.iter().zip(&part.plan).all(is_plain))
-            .then(|| part.kept().flat_map(|layer| layer.nodes.clone()).collect())
+        let is_same_model = self.plan_excluding(part)? == part.plan;
+        let meets_target = part
+            .with_exclusions
+            .as_ref()
+            .is_some_and(|point| part.target.is_met(&point.score));
+        (is_same_model || meets_target).then(|| part.kept().flat_map(|layer| layer.nodes.clone()).collect())
+    }
+
+    fn measure_excluding(&self, part: &Part, bench: &Bench) -> Result<Option<Point>, RepairError> {
+        let Some(plan) = self.plan_excluding(part).filter(|plan| *plan != part.plan) else {
+            return Ok(None);
+        };
+        let model = self.build_plan(&plan)?;
+        bench
+            .measure(self.source_model(), model, part.kept.len(), &part.calls)
+            .map(Some)
     }
 
     fn keeps_everything(&self, part: &Part) -> bool {
