@@ -44,7 +44,7 @@ pub fn time_to(what: &str, text: &str, arguments: &[&str], target: Target) {
 pub fn first_frames(scratch: &Path) {
     let target = Target::AtMost(milliseconds(100));
     time_to("the demo", "Steps", &["demo"], target);
-    for ((nodes, gigabytes), target) in GRAPHS.into_iter().zip([target, Target::None]) {
+    for (nodes, gigabytes) in GRAPHS {
         let what = format!("{nodes} nodes with {gigabytes} GB of weights");
         time_to(&what, "Overview", &[&graphs::save(scratch, nodes, gigabytes)], target);
     }
