@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     engine::repair::{
-        self, Cure, Layer, Limits, Part, Point, Question, Repair, RunOutput, Rung, Score, Target, Version,
+        self, Cure, Excluding, Layer, Limits, Part, Point, Question, Repair, RunOutput, Rung, Score, Target, Version,
     },
     finding::Printable,
     format::files::has_extension,
@@ -208,9 +208,14 @@ fn ranking_lines(repair: &Repair, part: &Part) -> Vec<String> {
     curve.dedup();
     lines.extend(curve);
     if let Some(names) = part.nodes_to_exclude().filter(|names| !names.is_empty()) {
-        lines.extend(part.with_exclusions.iter().map(|point| {
-            let (size, score) = (byte_size(point.bytes), point.score.text(part.target));
-            format!("  your quantiser, told to skip the improved layers, would give {size} and {score}:")
+        lines.extend(part.with_exclusions.iter().map(|excluding| match excluding {
+            Excluding::Everything => {
+                "  every layer was improved, so this list leaves your quantiser the float model:".into()
+            }
+            Excluding::Measured(point) => {
+                let (size, score) = (byte_size(point.bytes), point.score.text(part.target));
+                format!("  your quantiser, told to skip the improved layers, would give {size} and {score}:")
+            }
         }));
         let names: Vec<_> = names.iter().map(|name| python_string(name)).collect();
         lines.push(format!("  nodes_to_exclude=[{}]", names.join(", ")));

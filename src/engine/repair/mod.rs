@@ -35,7 +35,7 @@ pub use comparison::Version;
 pub use error::{QuestionError, RepairError};
 pub use float16::KEEP_FROM;
 pub use forms::Rung;
-pub use part::{Layer, Part, Rating, Spread};
+pub use part::{Excluding, Layer, Part, Rating, Spread};
 pub use question::{Cure, Limits, Question};
 pub use score::{Score, Target};
 pub use whole_run::RunOutput;
@@ -101,7 +101,7 @@ trait Remedy: Send + Sync {
     fn exclusions(&self, part: &Part) -> Option<Vec<String>>;
 
     /// Measures what that tool would make with such a list, if that is another model than the part's.
-    fn measure_excluding(&self, _part: &Part, _bench: &Bench) -> Result<Option<Point>, RepairError> {
+    fn measure_excluding(&self, _part: &Part, _bench: &Bench) -> Result<Option<Excluding>, RepairError> {
         Ok(None)
     }
 

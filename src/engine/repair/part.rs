@@ -69,6 +69,14 @@ pub struct Spread {
     pub range: (f32, f32),
 }
 
+/// What a quantiser makes if it skips some layers.
+#[derive(Clone)]
+pub enum Excluding {
+    /// It has nothing left to quantise.
+    Everything,
+    Measured(Point),
+}
+
 #[derive(Clone)]
 pub struct Part {
     pub component: String,
@@ -79,7 +87,7 @@ pub struct Part {
     /// The present choice, on the samples that it was chosen with.
     pub fitted: Point,
     /// What the user's quantiser makes if it skips the kept layers, where that is another model.
-    pub with_exclusions: Option<Point>,
+    pub with_exclusions: Option<Excluding>,
     /// The present choice, on the samples that were held out, if any were.
     pub(super) held_out: Option<Score>,
     /// Of the present choice, once it is verified.

@@ -18,7 +18,7 @@ pub use search::PRICES_OF_TIME;
 
 use self::{speeds::Speeds, units::Unit};
 use super::{
-    Kept, Layer, Part, Plan, Point, Remedy, RepairError, Target,
+    Excluding, Kept, Layer, Part, Plan, Remedy, RepairError, Target,
     bench::Bench,
     forms::{Rung, Stock, Writer},
     quantised::{Matching, restore},
@@ -62,6 +62,12 @@ impl Ladder {
     fn top_of(&self, unit: &Unit) -> Rung {
         let own = unit.weights.iter().map(|&id| self.stock.weights.all[id].own_rung());
         own.max().unwrap_or(Rung::Float32)
+    }
+
+    /// Whether it gives the float graph again.
+    fn is_float(&self, plan: &Plan) -> bool {
+        let has_all_layers = self.matching.as_ref().is_none_or(|matching| matching.unchecked.is_empty());
+        has_all_layers && self.units.iter().zip(plan).all(|(unit, &rung)| rung == self.top_of(unit))
     }
 
     /// The graph that the user gave. `None` if one of its layers cannot stay.
@@ -194,25 +200,25 @@ impl Remedy for Ladder {
 
     fn exclusions(&self, part: &Part) -> Option<Vec<String>> {
         let is_same_model = self.plan_excluding(part)? == part.plan;
-        let meets_target = part
-            .with_exclusions
-            .as_ref()
-            .is_some_and(|point| part.target.is_met(&point.score));
+        let meets_target = part.with_exclusions.as_ref().is_some_and(|excluding| match excluding {
+            Excluding::Everything => true,
+            Excluding::Measured(point) => part.target.is_met(&point.score),
+        });
         (is_same_model || meets_target).then(|| part.kept().flat_map(|layer| layer.nodes.clone()).collect())
     }
 
-    fn measure_excluding(&self, part: &Part, bench: &Bench) -> Result<Option<Point>, RepairError> {
+    fn measure_excluding(&self, part: &Part, bench: &Bench) -> Result<Option<Excluding>, RepairError> {
         let Some(plan) = self.plan_excluding(part).filter(|plan| *plan != part.plan) else {
             return Ok(None);
         };
-        let model = self.build_plan(&plan)?;
-        bench
-            .measure(self.source_model(), model, part.kept.len(), &part.calls)
-            .map(Some)
+        if self.is_float(&plan) {
+            return Ok(Some(Excluding::Everything));
+        }
+        let point = bench.measure(self.source_model(), self.build_plan(&plan)?, part.kept.len(), &part.calls)?;
+        Ok(Some(Excluding::Measured(point)))
     }
 
     fn keeps_everything(&self, part: &Part) -> bool {
-        let has_all_layers = self.matching.as_ref().is_none_or(|matching| matching.unchecked.is_empty());
-        has_all_layers && self.units.iter().zip(&part.plan).all(|(unit, &rung)| rung == self.top_of(unit))
+        self.is_float(&part.plan)
     }
 }
