@@ -69,7 +69,7 @@ def flan(setup: Setup) -> None:
         "merged int8 flan-t5-small to KL 0.0001: size, against float32",
         *map(plain.bytes_of_graphs, (written, original)),
     )
-    row(f"the same: float32's texts of {len(exact)}, against the int8 model", same_after, same_before)
+    row(f"the same: texts that equal float32's, where the int8 model has {same_before}", same_after, len(exact))
     time_row("the same", done)
 
 
