@@ -173,6 +173,12 @@ def write(ring):
 def ring_in(memory, start=12): return np.frombuffer(memory, np.float32, 2048 * 64, start).reshape(-1, 64)
 private = lambda: mmap.mmap(-1, 1 << 21, mmap.MAP_PRIVATE)
 """
+# A child that frees a session waits for ever for its parent's sleeping workers, whether it is recorded or not.
+WITHOUT_POOL = """
+options = ort.SessionOptions()
+options.intra_op_num_threads = 1
+session = ort.InferenceSession("model.onnx", options)
+"""
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -221,7 +227,7 @@ if os.fork():
 for turn in range(10):
     ring[turn * 100] += 1
     write(ring)"""
-    recorded, truth = record_with(IN_PLACE, WRITING + body, 0)
+    recorded, truth = record_with(IN_PLACE, WRITING + WITHOUT_POOL + body, 0)
     assert len(truth) == 20 and recorded == truth
 
 
