@@ -30,7 +30,9 @@ pub(super) fn end_on_panic() {
 mod fatal_signals {
     use std::{
         io::{self, Read},
+        mem,
         os::fd::IntoRawFd,
+        ptr,
         sync::atomic::{AtomicI32, Ordering},
         thread,
     };
@@ -57,10 +59,22 @@ mod fatal_signals {
         }
     }
 
+    /// `record` waits for its signals on the main thread, and would miss one that this thread took: even its program's end.
+    fn spawn_without_signals(work: impl FnOnce() + Send + 'static) {
+        // SAFETY: zeros are a valid set, and the calls only read and write the two. A thread inherits the mask.
+        unsafe {
+            let (mut all, mut before) = (mem::zeroed(), mem::zeroed());
+            libc::sigfillset(&mut all);
+            libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+            thread::spawn(work);
+            libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
+        }
+    }
+
     pub fn watch() {
         let Ok((mut reader, writer)) = io::pipe() else { return };
         PIPE.store(writer.into_raw_fd(), Ordering::Relaxed);
-        thread::spawn(move || {
+        spawn_without_signals(move || {
             let mut signal = [0];
             if reader.read_exact(&mut signal).is_ok() {
                 report(signal[0].into());
@@ -69,10 +83,10 @@ mod fatal_signals {
         for signal in [SIGBUS, SIGSEGV, SIGILL, SIGFPE, SIGABRT] {
             // SAFETY: a zeroed `sigaction` is valid, and the handler has the signature that these flags ask for.
             unsafe {
-                let mut action: libc::sigaction = std::mem::zeroed();
+                let mut action: libc::sigaction = mem::zeroed();
                 action.sa_sigaction = hand_over as extern "C" fn(c_int) as libc::sighandler_t;
                 action.sa_flags = libc::SA_ONSTACK;
-                libc::sigaction(signal, &action, std::ptr::null_mut());
+                libc::sigaction(signal, &action, ptr::null_mut());
             }
         }
     }

@@ -82,6 +82,23 @@ fn a_program_that_never_calls_the_runtime_keeps_its_output_and_status() {
     assert_eq!(fs::read_dir(scratch.root()).unwrap().count(), 0);
 }
 
+/// On one core such a program often ends before we have begun to wait for it.
+#[test]
+#[cfg(target_os = "linux")]
+fn the_end_of_a_program_that_ends_at_once_is_never_missed() {
+    let scratch = Scratch::empty();
+    // SAFETY: the call takes nothing.
+    let core = unsafe { libc::sched_getcpu() }.to_string();
+    for _ in 0..20 {
+        assert_cmd::Command::new("taskset")
+            .args(["--cpu-list", &core, env!("CARGO_BIN_EXE_lineage-tui")])
+            .args(["record", "--write", &scratch.path("a.run"), "--", "sh", "-c", "exit 7"])
+            .timeout(std::time::Duration::from_secs(60))
+            .assert()
+            .code(7);
+    }
+}
+
 #[test]
 fn the_run_tab_shows_the_line_that_made_a_call() {
     Terminal::open_with(&[&sample()], (160, 48), &[])

@@ -25,7 +25,7 @@ const OF_JOB_CONTROL: [c_int; 4] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU,
 /// A service manager signals the processes of a job one by one, so the witness may get its own a little later.
 const PATIENCE_MILLISECONDS: u32 = 20;
 
-/// Runs the program to its end. The process must have no other thread, which would take the signals.
+/// Runs the program to its end. Any other thread must block all signals, or it would take some.
 pub fn stand_in_for(program: &mut Command) -> io::Result<ExitStatus> {
     let mut awaited = all_signals();
     // SAFETY: the calls only read and write the sets. What the child does before `exec` is safe after a fork.
@@ -87,7 +87,7 @@ struct Witness(UnixStream);
 impl Witness {
     fn start() -> io::Result<Self> {
         let (ours, its) = UnixStream::pair()?;
-        // SAFETY: there is no other thread, and the child never returns.
+        // SAFETY: the only other thread waits for a crash and holds no lock, and the child never returns.
         match unsafe { libc::fork() } {
             -1 => Err(io::Error::last_os_error()),
             0 => {
