@@ -46,7 +46,10 @@ pub fn first_frames(scratch: &Path) {
     time_to("the demo", "Steps", &["demo"], target);
     for (nodes, gigabytes) in GRAPHS {
         let what = format!("{nodes} nodes with {gigabytes} GB of weights");
-        time_to(&what, "Overview", &[&graphs::save(scratch, nodes, gigabytes)], target);
+        let path = graphs::save(scratch, nodes, gigabytes);
+        // Every frame offers this key.
+        time_to(&what, "q quit", &[&path], target);
+        time_to("the same, until its nodes are listed", "Overview", &[&path], Target::None);
     }
 }
 

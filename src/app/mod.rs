@@ -38,7 +38,7 @@ use std::sync::Arc;
 
 pub use compound::compound_rows;
 pub use events::{Command, Event, Preferences};
-pub use keys::{Action, Motion, Scope};
+pub use keys::{Action, Motion, Scope, action as action_of_key};
 pub use link::{Link, Subject};
 use mark::{Flow, Mark};
 pub use mouse::{Hit, Target};

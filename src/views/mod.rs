@@ -8,6 +8,7 @@ mod list;
 mod meaning;
 mod pixels;
 mod preview;
+mod reading;
 mod text;
 mod theme;
 mod tokens;
@@ -21,6 +22,7 @@ use ratatui::{
     layout::{Constraint, Layout, Position, Rect},
     widgets::{Block, BorderType, Widget},
 };
+pub use reading::Reading;
 pub use theme::{Colours, Look};
 
 use crate::{

@@ -29,6 +29,7 @@ mod loading;
 mod manual;
 mod monkey;
 mod nested;
+mod opening;
 mod planted;
 mod programs;
 mod recording;

@@ -2,19 +2,17 @@
 
 use std::{
     io,
-    sync::mpsc::{self, Receiver, RecvTimeoutError, Sender},
+    sync::mpsc::{self, RecvTimeoutError},
     thread::{self, JoinHandle},
     time::Duration,
 };
 
 use crossterm::{clipboard::CopyToClipboard, queue};
 
+use super::inbox::{Inbox, Message};
 use crate::{
     app::{App, Command, Event, Preferences},
-    cli::{
-        args::Interface,
-        signals::{self, Suspension},
-    },
+    cli::{args::Interface, signals::Suspension},
     engine::{
         background::{
             jobs::{Activity, Job, JobError, Loaded},
@@ -29,21 +27,13 @@ use crate::{
 /// Frames are drawn only on events, so a job's progress needs some.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
-pub enum Message {
-    App(Event),
-    Redraw,
-    Suspend,
-    Terminate,
-}
-
 pub struct Driver {
     pub app: App,
     pub has_quit: bool,
     /// Whether it was a signal or the terminal's end that made it quit.
     pub was_terminated: bool,
     pub suspension: Option<Suspension>,
-    pub sender: Sender<Message>,
-    inbox: Receiver<Message>,
+    pub inbox: Inbox,
     settings: Settings,
     history_budget: usize,
     worker: Option<Worker>,
@@ -52,24 +42,20 @@ pub struct Driver {
 }
 
 impl Driver {
-    pub fn new(loaded: Loaded, source: Source, options: &Interface, script: Vec<String>) -> Self {
+    pub fn new(loaded: Loaded, source: Source, options: &Interface, script: Vec<String>, inbox: Inbox) -> Self {
         let preferences = Preferences {
             out: options.run.out.clone(),
             tolerance: options.tolerance.tolerance(),
             fold_budget: options.census.budget,
             source,
         };
-        let (sender, inbox) = mpsc::channel();
         let (app, commands) = App::new(loaded, options.run.request(), preferences, script);
-        let signalled = sender.clone();
-        signals::on_termination(move || _ = signalled.send(Message::Terminate), super::restore);
         let settings = options.run.runtime.settings();
         let mut driver = Self {
             app,
             has_quit: false,
             was_terminated: false,
             suspension: None,
-            sender,
             inbox,
             settings,
             history_budget: options.run.history_budget,
@@ -82,11 +68,11 @@ impl Driver {
 
     /// Takes in all that has piled up, and at least one message unless the app has work of its own.
     pub fn take_in(&mut self) {
-        let mut next = self.inbox.try_recv().ok();
+        let mut next = self.inbox.take_if_there();
         if next.is_none() && self.app.shell.is_searching() {
             return self.app.shell.search_further();
         }
-        next = next.or_else(|| self.inbox.recv().ok());
+        next = next.or_else(|| self.inbox.wait());
         while let Some(message) = next
             && !self.has_quit
         {
@@ -99,7 +85,7 @@ impl Driver {
                     self.was_terminated = true;
                 }
             }
-            next = self.inbox.try_recv().ok();
+            next = self.inbox.take_if_there();
         }
     }
 
@@ -113,14 +99,14 @@ impl Driver {
 
     fn start(&mut self, number: u64, job: Job, progress: Progress) {
         let (running, ended) = mpsc::channel::<()>();
-        let ticker = self.sender.clone();
+        let ticker = self.inbox.sender.clone();
         thread::spawn(move || {
             while ended.recv_timeout(PROGRESS_INTERVAL) == Err(RecvTimeoutError::Timeout) {
                 _ = ticker.send(Message::App(Event::Progress));
             }
         });
         let is_saving = job.activity() == Activity::SAVING;
-        let sender = self.sender.clone();
+        let sender = self.inbox.sender.clone();
         let settings = self.settings.clone();
         let thread = thread::spawn(move || {
             let answer = contained(|| job.run(&Context::silent(settings, progress)))
@@ -137,7 +123,7 @@ impl Driver {
     fn carry_out(&mut self, command: Command) {
         match command {
             Command::Attach(pipeline) => {
-                let sender = self.sender.clone();
+                let sender = self.inbox.sender.clone();
                 let program = pipeline.program().clone();
                 let report =
                     move |report| _ = sender.send(Message::App(Event::Run { program: program.clone(), report }));

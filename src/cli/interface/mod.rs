@@ -4,6 +4,7 @@ mod driver;
 mod graphics;
 #[cfg(unix)]
 mod held_errors;
+mod inbox;
 mod opening;
 mod screen;
 mod terminal;
@@ -14,12 +15,15 @@ mod waiting;
 use std::{
     io::{self, IsTerminal},
     path::Path,
+    sync::Arc,
 };
 
-use driver::{Driver, Message};
+use driver::Driver;
 pub use graphics::find_protocol;
+use inbox::{Inbox, Message};
 pub use screen::restore;
-use waiting::while_opening;
+use terminal::Console;
+use waiting::{Read, read_in_terminal};
 
 use super::{
     CommandResult, Outcome,
@@ -30,7 +34,7 @@ use crate::{
     engine::{
         background::jobs::{Loaded, load},
         context::Settings,
-        diagnose::{Inquiry, Question, check::Check},
+        diagnose::{Inquiry, Question, check::Check, trace::gguf::GgufTrace},
         open::{Opener, Source},
     },
     finding::{Checks, Printable, accepted},
@@ -86,49 +90,76 @@ pub fn open(path: &Path, options: &Interface, folding: &Folding, json: bool) -> 
         checkpoint: options.checkpoint.clone(),
         ..lineage.opener(path, run.request())
     });
-    let Loaded { opened, trace } = while_opening(path, || load(&source))?;
-    if let Some(pipeline) = &opened.pipeline {
-        super::run::conditions(run, pipeline.program())?;
-        if let Some(refusal) = super::run::refusal_before_opening(run, &**pipeline)? {
-            return Ok(refusal);
+    let drive = |loaded: Loaded, inbox, console| {
+        if let Some(pipeline) = &loaded.opened.pipeline {
+            super::run::conditions(run, pipeline.program())?;
+            if let Some(refusal) = super::run::refusal_before_opening(run, &**pipeline)? {
+                return Ok(refusal);
+            }
         }
+        let script = [opening::commands(&loaded.opened, options, folding)?, script].concat();
+        let mut driver = Driver::new(loaded, source.clone(), options, script, inbox);
+        if !has_terminal {
+            return Ok(run_script(driver, &run.conditions));
+        }
+        Ok(terminal::run(&mut driver, options, console).map_or_else(terminal_failure, |()| Outcome::default()))
+    };
+    if has_terminal {
+        once_read(&source, options, drive)
+    } else {
+        drive(load(&source)?, Inbox::open(), None)
     }
-    let script = [opening::commands(&opened, options, folding)?, script].concat();
-    let mut driver = while_opening(path, || Driver::new(Loaded { opened, trace }, source, options, script));
-    if !has_terminal {
-        return Ok(run_script(driver, &run.conditions));
+}
+
+/// Reads the source behind a first frame, and goes on unless the user has left meanwhile.
+fn once_read(
+    source: &Source,
+    options: &Interface,
+    go_on: impl FnOnce(Loaded, Inbox, Option<Console>) -> CommandResult,
+) -> CommandResult {
+    let mut inbox = Inbox::open();
+    match read_in_terminal(source, options, &mut inbox) {
+        Ok(Some(Read { loaded, console })) => go_on(loaded?, inbox, console),
+        Ok(None) => Ok(failure(format!("left before {} had been read", source.name()))),
+        Err(error) => Ok(terminal_failure(error)),
     }
-    Ok(terminal::run(&mut driver, options).map_or_else(terminal_failure, |()| Outcome::default()))
+}
+
+fn failure(why: String) -> Outcome {
+    Outcome { failed: true, ..Outcome::default() }.line(why)
 }
 
 fn terminal_failure(error: io::Error) -> Outcome {
-    Outcome { failed: true, ..Outcome::default() }.line(format!("the terminal failed: {error}"))
+    failure(format!("the terminal failed: {error}"))
 }
 
 /// Opens the interface on a question that is under way. Its verdict is the exit status, and leaving before that is no pass.
 pub fn browse(source: Source, options: &Interface, inquiry: Inquiry) -> CommandResult {
-    let loaded = load(&source)?;
-    let trace = loaded.trace.clone();
-    if trace.is_none() && !accepted(&loaded.opened.findings) {
-        return Ok(Outcome::judged(loaded.opened.findings));
-    }
-    let mut driver = Driver::new(loaded, source, options, Vec::new());
-    // The Trace tab starts its own work.
-    if trace.is_none() {
-        driver.begin(inquiry);
-    }
-    if let Err(error) = terminal::run(&mut driver, options) {
-        return Ok(terminal_failure(error));
-    }
+    once_read(&source, options, |loaded, inbox, console| {
+        let trace = loaded.trace.clone();
+        if trace.is_none() && !accepted(&loaded.opened.findings) {
+            return Ok(Outcome::judged(loaded.opened.findings));
+        }
+        let mut driver = Driver::new(loaded, source.clone(), options, Vec::new(), inbox);
+        // The Trace tab starts its own work.
+        if trace.is_none() {
+            driver.begin(inquiry);
+        }
+        Ok(terminal::run(&mut driver, options, console).map_or_else(terminal_failure, |()| verdict(driver, trace)))
+    })
+}
+
+/// How the question stood when the user left.
+fn verdict(mut driver: Driver, trace: Option<Arc<GgufTrace>>) -> Outcome {
     if let Some(trace) = trace {
         let is_unfinished = (0..trace.gguf().len()).any(|tensor| trace.outcome(tensor).is_none());
         let outcome = Outcome { failed: is_unfinished, ..Outcome::default() };
-        return Ok(outcome.line(trace.headline()).concluding(trace.checks()));
+        return outcome.line(trace.headline()).concluding(trace.checks());
     }
-    Ok(match driver.app.shell.conclusion.take() {
+    match driver.app.shell.conclusion.take() {
         Some((headline, checks)) => Outcome::default().line(headline).concluding(checks),
-        None => Outcome { failed: true, ..Outcome::default() }.line("the comparison did not come to its end"),
-    })
+        None => failure("the comparison did not come to its end".into()),
+    }
 }
 
 /// Prints what the message line would have shown, and how the run stands at the end.

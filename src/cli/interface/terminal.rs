@@ -1,7 +1,7 @@
 //! The terminal loop: input in, frames out.
 
 use std::{
-    io::{self, BufWriter},
+    io::{self, BufWriter, Stdout},
     mem::ManuallyDrop,
     sync::mpsc::Sender,
     thread,
@@ -13,42 +13,82 @@ use ratatui::{Frame, Terminal, backend::CrosstermBackend};
 use super::{Driver, Message, graphics::Graphics, screen};
 use crate::{
     app::{App, Event},
-    cli::{args::Interface, look::look, signals},
+    cli::{
+        args::Interface,
+        look::look,
+        signals::{self, Suspension},
+    },
     engine::context::contain::vital,
-    views::{self, Look},
+    views::{self, Look, Reading},
 };
 
-pub fn run(driver: &mut Driver, options: &Interface) -> io::Result<()> {
-    let result = vital(|| serve(driver, options));
-    screen::restore();
-    result
+/// The terminal while it is ours. It is given back on drop.
+pub struct Console {
+    /// Its drop would print to a terminal that may be gone; `restore` does its work.
+    terminal: ManuallyDrop<Terminal<CrosstermBackend<BufWriter<Stdout>>>>,
+    look: Look,
+    graphics: Option<Graphics>,
 }
 
-fn serve(driver: &mut Driver, options: &Interface) -> io::Result<()> {
-    let mut look = look();
-    look.ascii |= options.ascii;
-    let mut graphics =
-        super::find_protocol(options.pictures, look).map(|picker| Graphics::new(picker, driver.sender.clone()));
-    screen::take()?;
-    let backend = CrosstermBackend::new(BufWriter::with_capacity(1 << 16, io::stdout()));
-    // Its drop would print to a terminal that may be gone; `restore` does its work.
-    let mut terminal = ManuallyDrop::new(Terminal::new(backend)?);
-    listen(&driver.sender);
-
-    while !driver.has_quit {
-        terminal.draw(|frame| draw(frame, &mut driver.app, look, graphics.as_mut()))?;
-        driver.take_in();
-        driver.app.shell.messages.take_log();
-        if let Some(whom) = driver.suspension.take() {
-            screen::restore();
-            signals::suspend(whom);
-            screen::take()?;
-            // Resizing forgets the last frame, so that the next is drawn whole.
-            let area = terminal.size()?.into();
-            terminal.resize(area)?;
-        }
+impl Console {
+    /// Input and the terminal's signals go to `sender`.
+    pub fn take(options: &Interface, sender: &Sender<Message>) -> io::Result<Self> {
+        let mut look = look();
+        look.ascii |= options.ascii;
+        let picker = super::find_protocol(options.pictures, look);
+        let backend = CrosstermBackend::new(BufWriter::with_capacity(1 << 16, io::stdout()));
+        let console = Self {
+            terminal: ManuallyDrop::new(Terminal::new(backend)?),
+            look,
+            graphics: picker.map(|picker| Graphics::new(picker, sender.clone())),
+        };
+        screen::take()?;
+        listen(sender);
+        Ok(console)
     }
-    Ok(())
+
+    pub fn show_reading(&mut self, reading: &Reading) -> io::Result<()> {
+        self.terminal.draw(|frame| reading.draw(self.look, frame.buffer_mut()))?;
+        Ok(())
+    }
+
+    /// Returns at `fg`.
+    pub fn suspend(&mut self, whom: Suspension) -> io::Result<()> {
+        screen::restore();
+        signals::suspend(whom);
+        screen::take()?;
+        // Resizing forgets the last frame, so that the next is drawn whole.
+        let area = self.terminal.size()?.into();
+        self.terminal.resize(area)
+    }
+
+    fn serve(&mut self, driver: &mut Driver) -> io::Result<()> {
+        while !driver.has_quit {
+            self.terminal
+                .draw(|frame| draw(frame, &mut driver.app, self.look, self.graphics.as_mut()))?;
+            driver.take_in();
+            driver.app.shell.messages.take_log();
+            if let Some(whom) = driver.suspension.take() {
+                self.suspend(whom)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Console {
+    fn drop(&mut self) {
+        screen::restore();
+    }
+}
+
+/// `taken` is the console of a path that took long to read.
+pub fn run(driver: &mut Driver, options: &Interface, taken: Option<Console>) -> io::Result<()> {
+    let mut console = match taken {
+        Some(console) => console,
+        None => Console::take(options, &driver.inbox.sender)?,
+    };
+    vital(|| console.serve(driver))
 }
 
 fn draw(frame: &mut Frame, app: &mut App, look: Look, graphics: Option<&mut Graphics>) {

@@ -61,6 +61,15 @@ pub enum Source {
     },
 }
 
+impl Source {
+    pub fn name(&self) -> String {
+        match self {
+            Self::Path(opener) => short_name(&opener.path),
+            Self::Trace { converted, .. } => short_name(converted),
+        }
+    }
+}
+
 pub fn open_manifest(file: &Path) -> Result<Result<Lineage, Finding>, PathError> {
     Lineage::open(file).map_err(unreadable(file))
 }

@@ -5,7 +5,7 @@ mod panics;
 
 use std::path::Path;
 
-use super::driver::Driver;
+use super::{Driver, Inbox};
 use crate::{
     cli::args::Interface,
     engine::{
@@ -21,7 +21,7 @@ fn stories() -> Opener {
 fn driver(options: &Interface, script: &[&str]) -> Driver {
     let source = Source::Path(stories());
     let script = script.iter().map(|&line| line.to_owned()).collect();
-    Driver::new(load(&source).unwrap(), source, options, script)
+    Driver::new(load(&source).unwrap(), source, options, script, Inbox::open())
 }
 
 fn settle(driver: &mut Driver) {

@@ -1,0 +1,97 @@
+//! The interface while its path is still being read.
+#![cfg(target_os = "linux")]
+
+use std::{
+    fs::{self, File},
+    io::Write,
+    os::fd::AsRawFd,
+};
+
+use tempfile::TempDir;
+
+use crate::terminal::Terminal;
+
+/// From `linux/fcntl.h`.
+const F_SETSIG: libc::c_int = 10;
+
+/// A model whose readers wait, as on a slow disk, since we hold a lease on it.
+struct SlowModel {
+    file: File,
+    path: String,
+    _folder: TempDir,
+}
+
+impl SlowModel {
+    fn new() -> Self {
+        let bytes = fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/shapes/unet/model.onnx")).unwrap();
+        let folder = TempDir::new().unwrap();
+        let path = folder.path().join("slow.onnx");
+        let mut file = File::create(&path).unwrap();
+        file.write_all(&bytes).unwrap();
+        let slow = Self {
+            file,
+            path: path.display().to_string(),
+            _folder: folder,
+        };
+        // The signal that tells of a reader would end the tests, and this one is ignored.
+        slow.control(F_SETSIG, libc::SIGURG);
+        slow.control(libc::F_SETLEASE, libc::F_WRLCK);
+        slow
+    }
+
+    fn control(&self, command: libc::c_int, argument: libc::c_int) {
+        // SAFETY: the descriptor is open, and these commands take a number.
+        assert_eq!(unsafe { libc::fcntl(self.file.as_raw_fd(), command, argument) }, 0);
+    }
+
+    fn release(&self) {
+        self.control(libc::F_SETLEASE, libc::F_UNLCK);
+    }
+
+    fn open(&self, flags: &[&str]) -> Terminal {
+        let mut terminal = Terminal::open(&[&[&*self.path], flags].concat());
+        terminal.see("slow.onnx").see("opening").see("q quit");
+        terminal
+    }
+}
+
+#[test]
+fn the_first_frame_does_not_wait_for_the_file() {
+    let slow = SlowModel::new();
+    let mut terminal = slow.open(&[]);
+    slow.release();
+    terminal.see("Overview").press("q").ends_well();
+}
+
+#[test]
+fn keys_that_are_typed_meanwhile_are_kept_and_a_q_in_a_search_does_not_quit() {
+    let slow = SlowModel::new();
+    let mut terminal = slow.open(&[]);
+    let at_first = terminal.text();
+    terminal
+        .press("/to_q")
+        .until("the next second", |terminal| terminal.text() != at_first);
+    slow.release();
+    terminal.see("/to_q");
+}
+
+#[test]
+fn leaving_does_not_wait_for_the_file_and_is_no_pass() {
+    for keys in ["q", "nq", ":why\x03"] {
+        let slow = SlowModel::new();
+        let mut terminal = slow.open(&[]);
+        terminal.press(keys).ends_with(1);
+        assert!(terminal.text().contains("left before slow.onnx had been read"), "{}", terminal.text());
+    }
+    let slow = SlowModel::new();
+    slow.open(&[]).signal("TERM").ends_with(1);
+}
+
+#[test]
+fn an_error_that_is_found_late_is_printed_on_a_restored_terminal() {
+    let slow = SlowModel::new();
+    let mut terminal = slow.open(&["--break", "no such ("]);
+    slow.release();
+    terminal.ends_with(2);
+    assert!(terminal.text().contains("error"), "{}", terminal.text());
+}
