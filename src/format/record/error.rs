@@ -26,6 +26,10 @@ pub enum Damage {
     CutShort { entries: usize },
     #[error("damaged at byte {offset}, after {}", counted(*entries, "invocation"))]
     Frame { offset: usize, entries: usize },
+    #[error("damaged: it has {}, and was written with {written}", counted(*entries, "invocation"))]
+    Count { written: usize, entries: usize },
+    #[error("damaged: it goes on for {} after its end", counted(*bytes, "byte"))]
+    Trailing { bytes: usize },
     #[error("damaged: some of its frames have been blanked")]
     Blanked,
     #[error("damaged: a model or a weight in it does not have its digest")]
@@ -42,9 +46,12 @@ impl From<RecordError> for Finding {
                 Self::error(&RECORD_UNREADABLE, message)
             }
             Damage::CutShort { .. } => Self::warning(&RECORD_CUT, message),
-            Damage::Frame { .. } | Damage::Blanked | Damage::Kept | Damage::Contents { .. } => {
-                Self::error(&RECORD_DAMAGED, message)
-            }
+            Damage::Frame { .. }
+            | Damage::Count { .. }
+            | Damage::Trailing { .. }
+            | Damage::Blanked
+            | Damage::Kept
+            | Damage::Contents { .. } => Self::error(&RECORD_DAMAGED, message),
         };
         finding.about(error.record)
     }

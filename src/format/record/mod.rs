@@ -56,7 +56,12 @@ const MAX_INFLATION: usize = 64;
 enum Frame {
     Header(Header),
     Invocation(Entry),
-    End(End),
+    End {
+        #[serde(flatten)]
+        end: End,
+        /// How many came before it. `None` in a record from before they were counted.
+        invocations: Option<usize>,
+    },
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -265,10 +270,16 @@ impl Record {
             match parse_frame(json).ok_or(damaged)? {
                 Frame::Header(header) => self.header = header,
                 Frame::Invocation(entry) => self.entries.push(entry),
-                Frame::End(end) => self.end = Some(end),
+                Frame::End { invocations: Some(written), .. } if written != entries => {
+                    return Err(Damage::Count { written, entries });
+                }
+                Frame::End { end, .. } => self.end = Some(end),
             }
         }
-        Ok(())
+        match rest.len() {
+            0 => Ok(()),
+            bytes => Err(Damage::Trailing { bytes }),
+        }
     }
 
     /// `None` if its contents were not kept. They are checked against the digest.

@@ -34,6 +34,7 @@ pub struct Writer {
     /// The tensors of the frame in the making, and where the next one would start.
     pending: Vec<Bytes>,
     next_offset: usize,
+    invocations: usize,
 }
 
 impl Writer {
@@ -49,6 +50,7 @@ impl Writer {
             longest: HashMap::new(),
             pending: Vec::new(),
             next_offset: line.len() + FRAME_HEAD,
+            invocations: 0,
         };
         for (key, bytes) in embedded {
             if let Some(graph) = header.graphs.get_mut(&key) {
@@ -142,12 +144,13 @@ impl Writer {
     }
 
     pub fn invocation(&mut self, entry: Entry) -> io::Result<()> {
+        self.invocations += 1;
         self.frame(&Frame::Invocation(entry))
     }
 
     pub fn finish(&mut self, end: End) -> io::Result<()> {
         let is_finished = end.is_finished;
-        self.frame(&Frame::End(end))?;
+        self.frame(&Frame::End { end, invocations: Some(self.invocations) })?;
         self.destination.settle(self.out.get_ref(), is_finished)
     }
 
