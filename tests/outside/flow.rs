@@ -59,6 +59,25 @@ fn what_cannot_be_drawn_is_refused_by_name() {
 }
 
 #[test]
+fn a_shift_of_the_kind_that_is_not_in_use_gets_a_warning() {
+    let export = Scratch::of("export-flux");
+    let warnings = |settings: &[&str]| {
+        let flags = settings.iter().flat_map(|&setting| ["--scheduler-config", setting]);
+        let flags: Vec<_> = flags.chain(["--steps", "2"]).collect();
+        let answer = draw(&export, &flags).succeeds();
+        answer
+            .rules("warning")
+            .into_iter()
+            .filter(|&rule| rule == "export/setting")
+            .count()
+    };
+    assert_eq!(warnings(&["max_shift=2"]), 0);
+    assert_eq!(warnings(&["shift=3"]), 1);
+    assert_eq!(warnings(&["use_dynamic_shifting=false", "shift=3"]), 0);
+    assert_eq!(warnings(&["use_dynamic_shifting=false", "max_shift=2"]), 1);
+}
+
+#[test]
 fn the_encoder_is_checked_and_copied_though_a_run_from_noise_never_calls_it() {
     let export = Scratch::of("export-flux");
     let half = Scratch::empty();

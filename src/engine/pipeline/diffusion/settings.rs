@@ -297,7 +297,21 @@ impl SchedulerSettings {
                 Support::NoEffect => {}
             }
         }
-        Ok(Self { method: kind.method, list })
+        let settings = Self { method: kind.method, list };
+        warnings.extend(overrides.iter().filter_map(|(key, _)| settings.idle_shift_warning(key)));
+        Ok(settings)
+    }
+
+    /// A file has the keys of both kinds of shift, but whoever overrides one expects a change.
+    fn idle_shift_warning(&self, key: &str) -> Option<Finding> {
+        let is_dynamic = self.flag("use_dynamic_shifting").ok()?;
+        let is_idle = match key {
+            "shift" => is_dynamic,
+            "base_shift" | "max_shift" | "base_image_seq_len" | "max_image_seq_len" | "time_shift_type" => !is_dynamic,
+            _ => false,
+        };
+        let message = format!("`{key}` does nothing while `use_dynamic_shifting` is {is_dynamic}, as in diffusers");
+        is_idle.then(|| Finding::warning(&EXPORT_SETTING, message))
     }
 
     pub fn find(&self, key: &str) -> Option<&Setting> {
