@@ -182,6 +182,18 @@ fn the_help_fits_two_small_screens_and_names_every_flag() {
 }
 
 #[test]
+fn the_help_of_a_command_is_wrapped_to_the_terminal() {
+    let mut terminal = crate::terminal::Terminal::open(&["repair", "--help"]);
+    terminal.ends_well();
+    let help = String::from_utf8_lossy(&terminal.raw);
+    let mut wide = vt100::Parser::new(400.try_into().unwrap(), 200.try_into().unwrap(), 0);
+    wide.process(help.as_bytes());
+    let lines: Vec<_> = wide.screen().rows(0, 200).collect();
+    assert!(lines.iter().any(|line| line.contains("--min-snr")));
+    assert!(lines.iter().all(|line| line.trim_end().chars().count() <= 80), "{help}");
+}
+
+#[test]
 fn the_binary_carries_the_notices_of_its_dependencies() {
     let output = command(&["licenses"]).assert().success().get_output().stdout.clone();
     let notices = fs::read_to_string(fixture("../THIRD-PARTY-NOTICES.txt")).unwrap();

@@ -7,7 +7,10 @@ mod parameters;
 mod pipeline_flags;
 mod surveys;
 
-use std::path::PathBuf;
+use std::{
+    io::{self, IsTerminal},
+    path::PathBuf,
+};
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser, ValueEnum};
 pub use diagnoses::{DiagnosisCommand, ProgramOptions};
@@ -20,7 +23,7 @@ use crate::engine::repair::{Rung, figures};
 
 /// A debugger for ONNX and GGUF models.
 #[derive(Parser)]
-#[command(name = "lineage-tui", version, arg_required_else_help = true, term_width = 0)]
+#[command(name = "lineage-tui", version, arg_required_else_help = true)]
 #[command(override_usage = "lineage-tui PATH [OPTIONS]\n       lineage-tui COMMAND [OPTIONS]")]
 #[command(
     after_help = "Exit status: 0 accepted, finished or equal; 1 refused, failed, stopped or different; 2 wrong usage, or a path that cannot be opened."
@@ -48,6 +51,10 @@ impl Arguments {
         let command = Self::command();
         let overview = overview::of(&command);
         let mut command = command.override_help(overview);
+        if !io::stdout().is_terminal() {
+            // Unwrapped, each flag is one line for `grep`.
+            command = command.term_width(0);
+        }
         let parsed = Self::from_arg_matches(&command.get_matches_mut());
         parsed.unwrap_or_else(|error| error.format(&mut command).exit())
     }
