@@ -33,7 +33,7 @@ pub use growing::{Family, Room};
 use half::{bf16, f16};
 pub use layout::{coordinates, strides};
 pub use literal::{Literal, LiteralError};
-pub use notation::{brief, byte_size, counted, dims, duration};
+pub use notation::{brief, byte_size, counted, dims, duration, percent};
 pub use picture::{Picture, ValueRange};
 pub use summary::{Digest, Histogram, Stats, Tally};
 

@@ -7,6 +7,11 @@ pub fn dims<T: Display>(shape: &[T]) -> String {
     format!("[{}]", shape.iter().map(T::to_string).collect::<Vec<_>>().join(","))
 }
 
+/// A share as a percentage, with the digits of [`brief`].
+pub fn percent(share: f64) -> String {
+    format!("{}%", brief(share * 100.0))
+}
+
 /// About four significant digits, in at most ten characters.
 pub fn brief(x: f64) -> String {
     if !x.is_finite() || x == 0.0 {

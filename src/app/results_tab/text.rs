@@ -3,8 +3,8 @@
 use super::{PLOT_LINES, Results, headline, node_link, notes, unchecked_rows};
 use crate::{
     app::{Row, Rows, Tone, shell::Shell},
-    engine::diagnose::diff::{ComparedToken, OperatorGap, StageGap, TokenDiff, percent},
-    tensor::brief,
+    engine::diagnose::diff::{ComparedToken, OperatorGap, StageGap, TokenDiff},
+    tensor::{brief, percent},
 };
 
 pub struct TextResults {

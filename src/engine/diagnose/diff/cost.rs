@@ -10,7 +10,7 @@ use super::{
 use crate::{
     engine::pipeline::{Makeup, Precision, ROPE_BASE, Stated},
     finding::{Finding, Unchecked},
-    tensor::{brief, compare::tolerance::llama},
+    tensor::{brief, compare::tolerance::llama, percent},
 };
 
 pub struct Cost {
@@ -118,10 +118,6 @@ impl Cost {
             None => format!("the mean KL is within the {limit} nats that {name} explains, which a fault may be too"),
         })
     }
-}
-
-pub fn percent(error: f64) -> String {
-    format!("{}%", brief(error * 100.0))
 }
 
 /// A GGUF holds float32, and a configuration more digits.

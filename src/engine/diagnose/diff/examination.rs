@@ -8,7 +8,6 @@ use std::path::Path;
 use super::{
     Diff, Options, RunDiff, TokenDiff, compare_operands,
     operand::{Operand, own_requests},
-    percent,
     rules::DIFF_PARTS,
     runs::Role,
 };
@@ -26,6 +25,7 @@ use crate::{
     tensor::{
         DType, brief,
         compare::{Measure, tolerance::cause},
+        percent,
     },
 };
 

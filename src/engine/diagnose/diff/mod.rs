@@ -21,7 +21,6 @@ mod tokens;
 use std::sync::Arc;
 
 pub use blocks::StageGap;
-pub use cost::percent;
 pub use diagnosis::DiffDiagnosis;
 use diagnosis::{B, FLAGS_OF_B, NO_OPERATORS, PROMPTS, VARIANT_B};
 pub use modules::{ModuleDiff, ModuleVerdict};

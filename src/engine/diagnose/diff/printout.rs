@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::{
-    Diff, ModuleDiff, OperatorGap, RunDiff, StageGap, TokenDiff, percent,
+    Diff, ModuleDiff, OperatorGap, RunDiff, StageGap, TokenDiff,
     rerun::Site,
     runs::{ChangedInput, Growth},
     tokens::ComparedPrompt,
@@ -13,7 +13,7 @@ use super::{
 use crate::{
     engine::diagnose::Report,
     finding::{Printout, Verdict},
-    tensor::{Distance, Scalar, brief, compare::Measure, relation::Relation},
+    tensor::{Distance, Scalar, brief, compare::Measure, percent, relation::Relation},
 };
 
 /// How many lines a list has at most in the text.

@@ -4,7 +4,7 @@ use super::{cause::Cause, fresh::Fresh, rules::TEXT_CACHE};
 use crate::{
     engine::pipeline::Generated,
     finding::{Checks, Finding, Verdict},
-    tensor::{brief, counted},
+    tensor::{counted, percent},
 };
 
 #[derive(Default)]
@@ -22,10 +22,6 @@ pub struct CacheCheck {
     /// How many tokens had no pass of their own.
     pub(super) by_longer_passes: usize,
     pub(super) cause: Option<Cause>,
-}
-
-pub fn percent(error: f64) -> String {
-    format!("{}%", brief(error * 100.0))
 }
 
 impl CacheCheck {

@@ -11,7 +11,6 @@ pub mod rules;
 use crate::engine::pipeline::{PassError, Passes};
 use cause::Cause;
 pub use check::CacheCheck;
-use check::percent;
 pub use diagnosis::{CacheReport, KvCache};
 use fresh::Fresh;
 
@@ -23,9 +22,12 @@ use crate::{
         run::{Invoker, RunError, Sessions},
     },
     graph::precision::{Rounding, unrounded},
-    tensor::compare::{
-        logit_error,
-        tolerance::{cache, llama, noise},
+    tensor::{
+        compare::{
+            logit_error,
+            tolerance::{cache, llama, noise},
+        },
+        percent,
     },
 };
 

@@ -72,11 +72,16 @@ impl Ladder {
 
     /// The graph that the user gave. `None` if one of its layers cannot stay.
     fn plan_as_given(&self, layers: &[Layer]) -> Option<Plan> {
-        let as_given = |(unit, layer): (&Unit, &Layer)| match unit.is_quantised {
+        self.plan_restoring(layers, |_| false)
+    }
+
+    /// The graph that the user gave, with some layers as in the float one.
+    fn plan_restoring(&self, layers: &[Layer], is_restored: impl Fn(&Layer) -> bool) -> Option<Plan> {
+        let rung_of = |(unit, layer): (&Unit, &Layer)| match unit.is_quantised && !is_restored(layer) {
             true => layer.rating(Rung::Unchanged).map(|rating| rating.rung),
             false => Some(self.top_of(unit)),
         };
-        self.units.iter().zip(layers).map(as_given).collect()
+        self.units.iter().zip(layers).map(rung_of).collect()
     }
 
     /// What the user's quantiser makes if it is told to skip the kept layers. `None` if it cannot be told so.
@@ -94,11 +99,7 @@ impl Ladder {
         if has_fixed_ranges || part.kept().any(|layer| layer.nodes.is_empty()) {
             return None;
         }
-        let rung_of = |(unit, layer): (&Unit, &Layer)| match unit.is_quantised && !part.is_kept(layer) {
-            true => layer.rating(Rung::Unchanged).map(|rating| rating.rung),
-            false => Some(self.top_of(unit)),
-        };
-        self.units.iter().zip(part.layers.iter()).map(rung_of).collect()
+        self.plan_restoring(&part.layers, |layer| part.is_kept(layer))
     }
 
     fn build_plan(&self, plan: &Plan) -> Result<ModelProto, RepairError> {
