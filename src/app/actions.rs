@@ -31,7 +31,12 @@ impl App {
         match action {
             Action::Escape if self.is_busy() => self.cancel(),
             Action::Escape | Action::Back if self.shell.viewer.is_some() => self.shell.viewer = None,
-            Action::Escape => self.shell.zoomed = false,
+            Action::Escape if self.shell.zoomed => self.shell.zoomed = false,
+            Action::Escape => {
+                if let Some(census) = self.tabs.census.as_mut().filter(|_| focus.tab() == Tab::Census) {
+                    census.clear_filter(&mut self.shell)?;
+                }
+            }
             Action::Back => {
                 let link = self.shell.trail.pop().ok_or("there is nothing to go back to")?;
                 self.shell.here = None;

@@ -289,6 +289,18 @@ fn editing_a_pin_moves_the_counts() {
 }
 
 #[test]
+fn escape_clears_the_filter() {
+    let scratch = Scratch::empty();
+    let mut terminal = Terminal::open_with(&[&heads().save(&scratch, "heads")], (160, 48), &[]);
+    terminal
+        .see("symbolic      3")
+        .press(":filter symbolic\r")
+        .see(", only symbolic");
+    terminal.press("\x1b").see("all nodes are shown");
+    assert!(!terminal.text().contains(", only symbolic"));
+}
+
+#[test]
 fn stepping_pins_the_shapes_that_are_seen() {
     let mut terminal = Terminal::open_with(&["demo"], (160, 48), &[]);
     terminal.see("paused").press("3").see("? symbolic    154");

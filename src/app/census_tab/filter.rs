@@ -14,10 +14,17 @@ impl CensusTab {
         self.set_filter(text)?;
         match text {
             "" => shell.say(Level::Info, "all nodes are shown"),
-            _ => shell.say(Level::Info, "the nodes are filtered; type :filter and Enter to see them all"),
+            _ => shell.say(Level::Info, "the nodes are filtered; Esc shows them all"),
         }
         shell.go_to(Pane::Nodes, 0);
         Ok(())
+    }
+
+    pub fn clear_filter(&mut self, shell: &mut Shell) -> Acted {
+        if self.filter.is_empty() {
+            return Ok(());
+        }
+        self.filter("", shell)
     }
 
     /// A node must pass every word; `-word` keeps those that lack it.

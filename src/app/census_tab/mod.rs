@@ -124,7 +124,7 @@ impl CensusTab {
             return Rows::new(self.tree.len(), |row| self.tree.row(row, Mark::NONE));
         };
         if self.tree.len() == 0 {
-            return vec![Row::of("No node passes; :filter alone shows all.", Tone::Dim)].into();
+            return vec![Row::of("No node passes; Esc shows all.", Tone::Dim)].into();
         }
         Rows::new(self.tree.len(), move |row| {
             if let Some(probe) = self.probe() {

@@ -53,7 +53,7 @@ impl From<InputError> for Finding {
             Mismatch { name, advice, .. } => finding.about(name).help(advice),
             Missing { name, can_be_pinned, .. } => {
                 let help = if can_be_pinned {
-                    format!("give --input {name}=FILE.npy, or --pin {name}=SHAPE for seeded random values")
+                    format!("give --input {name}=FILE.npy; only to see it run, --pin {name}=SHAPE makes up values")
                 } else {
                     format!("give --input {name}=FILE.npy, or a .npz file with --input FILE.npz")
                 };
