@@ -49,6 +49,17 @@ for turn in range(10**9):
     assert report["unchecked"]
 
 
+def test_a_signal_to_the_job_is_not_lost_while_the_program_is_being_started():
+    for _ in range(30):
+        job = subprocess.Popen(recording(["sleep", "30"]), stderr=subprocess.DEVNULL, start_new_session=True)
+        # Its first child is started just before the program.
+        with open(f"/proc/{job.pid}/task/{job.pid}/children", "rb", 0) as children:
+            while not os.pread(children.fileno(), 64, 0):
+                assert job.poll() is None
+        os.killpg(job.pid, signal.SIGTERM)
+        assert job.wait() == -signal.SIGTERM
+
+
 def test_workers_that_are_killed_cost_the_others_no_call():
     body = """
 for _ in range(15):

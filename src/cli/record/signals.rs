@@ -48,6 +48,8 @@ pub fn stand_in_for(program: &mut Command) -> io::Result<ExitStatus> {
     let mut witness = Witness::start()?;
     let mut child = program.spawn()?;
     let pid = child.id() as pid_t;
+    // These may have reached the job before the program was in it.
+    let mut early = pending();
     loop {
         let signal = take_one_of(&awaited);
         if let Some(status) = child.try_wait()? {
@@ -58,7 +60,8 @@ pub fn stand_in_for(program: &mut Command) -> io::Result<ExitStatus> {
         }
         // SAFETY: none of these takes a pointer.
         let is_in_our_job = unsafe { libc::getpgid(pid) == libc::getpgrp() };
-        if witness.has_had(signal) && is_in_our_job {
+        let was_early = remove(&mut early, signal);
+        if witness.has_had(signal) && is_in_our_job && !was_early {
             // The witness has taken any more that came meanwhile as one with it.
             take_if_pending(signal);
         } else {
@@ -158,10 +161,23 @@ fn take_one_of(signals: &sigset_t) -> c_int {
     signal
 }
 
+fn pending() -> sigset_t {
+    // SAFETY: zeros are an empty set, which the call fills in.
+    unsafe {
+        let mut set = mem::zeroed();
+        libc::sigpending(&mut set);
+        set
+    }
+}
+
+/// Gives whether it was in the set.
+fn remove(set: &mut sigset_t, signal: c_int) -> bool {
+    // SAFETY: the calls only read and write the set.
+    unsafe { libc::sigismember(set, signal) == 1 && libc::sigdelset(set, signal) == 0 }
+}
+
 fn take_if_pending(signal: c_int) -> bool {
-    let mut pending = only(signal);
-    // SAFETY: the calls only write and read the set.
-    let is_pending = unsafe { libc::sigpending(&mut pending) == 0 && libc::sigismember(&pending, signal) == 1 };
+    let is_pending = remove(&mut pending(), signal);
     if is_pending {
         take_one_of(&only(signal));
     }
