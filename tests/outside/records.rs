@@ -97,19 +97,29 @@ fn a_record_opens_up_to_a_cut_or_a_damage() {
 }
 
 #[test]
-fn a_whole_frame_too_few_or_too_many_is_damage() {
+fn a_whole_frame_that_is_lost_added_or_moved_is_damage() {
     let package = gained(1.0);
     let bytes = fs::read(record(&package, "a.run", &["--no-tensors"])).unwrap();
     let end_of_frame = |start: usize| {
         let length = |at: usize| u64::from_le_bytes(bytes[at..at + 8].try_into().unwrap()) as usize;
         start + 24 + length(start) + length(start + 8)
     };
-    let first_invocation = end_of_frame("lineage-tui run record 4\n".len());
-    let second_invocation = end_of_frame(first_invocation);
+    let header = "lineage-tui run record 4\n".len();
+    let first = end_of_frame(header);
+    let second = end_of_frame(first);
+    let third = end_of_frame(second);
+    let swapped = vec![
+        &bytes[..first],
+        &bytes[second..third],
+        &bytes[first..second],
+        &bytes[third..],
+    ];
     for (parts, words) in [
-        ([&bytes[..first_invocation], &bytes[second_invocation..]], "was written with"),
-        ([&bytes[..second_invocation], &bytes[first_invocation..]], "was written with"),
-        ([&bytes[..], &bytes[..]], "after its end"),
+        (vec![&bytes[..header], &bytes[first..]], "a frame is missing"),
+        (vec![&bytes[..first], &bytes[second..]], "a frame is missing"),
+        (vec![&bytes[..second], &bytes[first..]], "doubled"),
+        (swapped, "out of its place"),
+        (vec![&bytes[..], &bytes[..]], "after its end"),
     ] {
         let damaged = package.write("damaged.run", parts.concat());
         call(&["check", &damaged]).fails("record/damaged", &[words]);

@@ -26,8 +26,8 @@ pub enum Damage {
     CutShort { entries: usize },
     #[error("damaged at byte {offset}, after {}", counted(*entries, "invocation"))]
     Frame { offset: usize, entries: usize },
-    #[error("damaged: it has {}, and was written with {written}", counted(*entries, "invocation"))]
-    Count { written: usize, entries: usize },
+    #[error("damaged: a frame is missing, doubled or out of its place")]
+    Order,
     #[error("damaged: it goes on for {} after its end", counted(*bytes, "byte"))]
     Trailing { bytes: usize },
     #[error("damaged: some of its frames have been blanked")]
@@ -47,7 +47,7 @@ impl From<RecordError> for Finding {
             }
             Damage::CutShort { .. } => Self::warning(&RECORD_CUT, message),
             Damage::Frame { .. }
-            | Damage::Count { .. }
+            | Damage::Order
             | Damage::Trailing { .. }
             | Damage::Blanked
             | Damage::Kept

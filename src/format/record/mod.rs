@@ -31,7 +31,7 @@ pub use loading::{Loading, MissingWeight, options_of};
 pub use port::Port;
 use serde::{Deserialize, Serialize};
 pub use write::Writer;
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::files;
 use crate::{
@@ -59,9 +59,23 @@ enum Frame {
     End {
         #[serde(flatten)]
         end: End,
-        /// How many came before it. `None` in a record from before they were counted.
-        invocations: Option<usize>,
+        /// The [`Chain`] of the frames before it. `None` in a record from before it was kept.
+        chain: Option<String>,
     },
+}
+
+/// A checksum of the frames' checksums, so that none is lost, doubled or moved unseen.
+#[derive(Default)]
+struct Chain(u64);
+
+impl Chain {
+    fn add(&mut self, checksum: u64) {
+        self.0 = xxh3_64_with_seed(&checksum.to_le_bytes(), self.0);
+    }
+
+    fn hex(&self) -> String {
+        format!("{:016x}", self.0)
+    }
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -260,6 +274,7 @@ impl Record {
         if version == JOURNAL_VERSION {
             return self.read_journal();
         }
+        let mut found = Chain::default();
         while self.end.is_none() {
             let entries = self.entries.len();
             let damaged = Damage::Frame { offset: file.len() - rest.len(), entries };
@@ -270,11 +285,10 @@ impl Record {
             match parse_frame(json).ok_or(damaged)? {
                 Frame::Header(header) => self.header = header,
                 Frame::Invocation(entry) => self.entries.push(entry),
-                Frame::End { invocations: Some(written), .. } if written != entries => {
-                    return Err(Damage::Count { written, entries });
-                }
+                Frame::End { chain: Some(written), .. } if written != found.hex() => return Err(Damage::Order),
                 Frame::End { end, .. } => self.end = Some(end),
             }
+            found.add(checksum);
         }
         match rest.len() {
             0 => Ok(()),

@@ -12,7 +12,7 @@ use flate2::{Compression, write::ZlibEncoder};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use super::{
-    End, Entry, FRAME_HEAD, Frame, Header, MAGIC, MAX_INFLATION, PLAIN_JSON_BYTES, Port, VERSION,
+    Chain, End, Entry, FRAME_HEAD, Frame, Header, MAGIC, MAX_INFLATION, PLAIN_JSON_BYTES, Port, VERSION,
     destination::Destination,
 };
 use crate::{
@@ -34,7 +34,7 @@ pub struct Writer {
     /// The tensors of the frame in the making, and where the next one would start.
     pending: Vec<Bytes>,
     next_offset: usize,
-    invocations: usize,
+    chain: Chain,
 }
 
 impl Writer {
@@ -50,7 +50,7 @@ impl Writer {
             longest: HashMap::new(),
             pending: Vec::new(),
             next_offset: line.len() + FRAME_HEAD,
-            invocations: 0,
+            chain: Chain::default(),
         };
         for (key, bytes) in embedded {
             if let Some(graph) = header.graphs.get_mut(&key) {
@@ -144,24 +144,22 @@ impl Writer {
     }
 
     pub fn invocation(&mut self, entry: Entry) -> io::Result<()> {
-        self.invocations += 1;
         self.frame(&Frame::Invocation(entry))
     }
 
     pub fn finish(&mut self, end: End) -> io::Result<()> {
         let is_finished = end.is_finished;
-        self.frame(&Frame::End { end, invocations: Some(self.invocations) })?;
+        self.frame(&Frame::End { end, chain: Some(self.chain.hex()) })?;
         self.destination.settle(self.out.get_ref(), is_finished)
     }
 
     fn frame(&mut self, frame: &Frame) -> io::Result<()> {
         let json = stored_form(serde_json::to_vec(frame)?)?;
+        let checksum = xxh3_64(&json);
+        self.chain.add(checksum);
         let tensors: usize = self.pending.iter().map(Bytes::len).sum();
-        self.out.write_all(
-            &[tensors as u64, json.len() as u64, xxh3_64(&json)]
-                .map(u64::to_le_bytes)
-                .concat(),
-        )?;
+        self.out
+            .write_all(&[tensors as u64, json.len() as u64, checksum].map(u64::to_le_bytes).concat())?;
         self.pending.drain(..).try_for_each(|bytes| self.out.write_all(&bytes))?;
         self.out.write_all(&json)?;
         self.next_offset += json.len() + FRAME_HEAD;
