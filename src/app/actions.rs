@@ -29,7 +29,7 @@ impl App {
     fn act_in_any_tab(&mut self, action: Action) -> Acted {
         let focus = self.shell.focus;
         match action {
-            Action::Escape if self.is_busy() => self.cancel(),
+            Action::Escape if self.can_stop() => self.cancel(),
             Action::Escape | Action::Back if self.shell.viewer.is_some() => self.shell.viewer = None,
             Action::Escape if self.shell.zoomed => self.shell.zoomed = false,
             Action::Escape => {

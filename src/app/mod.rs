@@ -217,6 +217,12 @@ impl App {
         !self.shell.jobs.is_empty() || self.tabs.run.as_ref().is_some_and(|run| run.is_busy())
     }
 
+    /// Whether Esc would end something. A census, a reload and a write go on to their end.
+    pub fn can_stop(&self) -> bool {
+        let has_job = self.shell.jobs.status().is_some();
+        has_job || !self.shell.script.is_empty() || self.tabs.run.as_ref().is_some_and(|run| run.is_busy())
+    }
+
     pub fn status(&self) -> Option<Status> {
         self.shell.jobs.status().or_else(|| Some(self.tabs.run.as_ref()?.status()))
     }

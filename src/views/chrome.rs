@@ -41,7 +41,7 @@ impl Offer {
 /// As many keys as fit, and always the last two, which are help and quit.
 fn offers(app: &App, width: u16) -> Vec<Offer> {
     let stop = Offer { key: "Esc", label: "stop", action: Action::Escape };
-    let mut offers = Vec::from_iter(app.is_busy().then_some(stop));
+    let mut offers = Vec::from_iter(app.can_stop().then_some(stop));
     for binding in app.scopes().into_iter().flat_map(|scope| scope.keys()) {
         let key = binding.keys.split(' ').next().unwrap_or_default();
         let is_taken = offers.iter().any(|offer| offer.key == key || offer.action == binding.action);

@@ -170,10 +170,10 @@ fn run_script(mut driver: Driver, conditions: &[String]) -> Outcome {
     let app = &mut driver.app;
     let said = app.shell.messages.take_log();
     let mut messages: Vec<_> = said.iter().map(|message| message.text.clone()).collect();
-    messages.extend(
-        app.status()
-            .map(|status| format!("{}: {}", status.word, status.facts.join(", "))),
-    );
+    messages.extend(app.status().map(|status| match status.facts.is_empty() {
+        true => status.word,
+        false => format!("{}: {}", status.word, status.facts.join(", ")),
+    }));
     let mut breaks = Checks::default();
     for condition in conditions {
         breaks.add(format_args!("--break {condition}"), app.breakpoint_verdict(condition));
