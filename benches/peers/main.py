@@ -14,6 +14,7 @@ import diagnosing
 import flowing
 import generating
 import ggufs
+import halving
 import recording
 import repairing
 import shrinking
@@ -29,6 +30,7 @@ PARTS = {
     "Pictures, sentences and sound": tasks.measure,
     "Bisecting": bisecting.measure,
     "Repair": repairing.measure,
+    "Exports in float16": halving.measure,
     "Small models": shrinking.measure,
 }
 

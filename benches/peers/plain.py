@@ -18,10 +18,15 @@ def sentence_inputs(tokenizer: Tokenizer, text: str) -> dict[str, np.ndarray]:
     return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
 
 
+def decibels(exact: np.ndarray, got: np.ndarray) -> float:
+    exact = exact.astype(float)
+    return float(10 * np.log10((exact**2).sum() / ((got - exact) ** 2).sum()))
+
+
 def worst_decibels(original: Path, other: Path, samples: list[dict[str, np.ndarray]]) -> float:
     sessions = [ort.InferenceSession(path) for path in (original, other)]
-    pairs = [[session.run(None, inputs)[0].astype(float) for session in sessions] for inputs in samples]
-    return min(float(10 * np.log10((exact**2).sum() / ((got - exact) ** 2).sum())) for exact, got in pairs)
+    pairs = [[session.run(None, inputs)[0] for session in sessions] for inputs in samples]
+    return min(decibels(exact, got) for exact, got in pairs)
 
 
 def empty_cache(session: ort.InferenceSession, heads: int, width: int) -> dict[str, np.ndarray]:

@@ -19,6 +19,9 @@ done
 for file in config.json generation_config.json model.safetensors tokenizer.json tokenizer_config.json; do
   fetch HuggingFaceTB/SmolLM2-135M-Instruct "$file" smol-checkpoint
 done
+for ending in onnx onnx.json; do
+  fetch rhasspy/piper-voices "en/en_US/ljspeech/medium/en_US-ljspeech-medium.$ending" piper
+done
 
 optimum/bin/optimum-cli export onnx --model smol-checkpoint --task text-generation-with-past smol
 for precision in fp32 int4; do
