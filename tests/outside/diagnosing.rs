@@ -1,5 +1,7 @@
 //! `diagnose`: its verdicts, its text, and the key `d`. The mutation suite has the many kinds of fault.
 
+mod overflows;
+
 use image::{Rgb, RgbImage};
 use serde_json::{Value, json};
 

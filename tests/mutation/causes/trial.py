@@ -18,7 +18,7 @@ import numpy as np
 
 from ..program import Program
 from ..tally import Outcome, Result
-from . import decoding, exports, invariances, pictures, sentences, sounds, streams
+from . import decoding, exports, invariances, overflows, pictures, sentences, sounds, streams
 from .bench import Bench
 from .case import Case
 
@@ -30,6 +30,7 @@ GROUPS = {
     "streams": streams.cases,
     "sounds": sounds.cases,
     "invariances": invariances.cases,
+    "overflows": overflows.cases,
     "exports": exports.cases,
 }
 

@@ -7,7 +7,7 @@ use crate::{
     engine::pipeline::{Label, Legend, Request, TaskAnswer},
     finding::listed,
     tensor::{
-        Distance, NamedTensors, Tensor, brief,
+        self, Distance, NamedTensors, Tensor, brief,
         compare::{logit_error, tolerance::cause::NOTICEABLE},
         rows,
     },
@@ -43,7 +43,7 @@ pub fn percent(share: f64) -> String {
     match share * 100.0 {
         percent @ 10.0..1e4 => format!("{percent:.0}%"),
         percent @ 0.1..10.0 => format!("{percent:.1}%"),
-        percent => format!("{}%", brief(percent)),
+        _ => tensor::percent(share),
     }
 }
 

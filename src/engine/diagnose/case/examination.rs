@@ -25,6 +25,8 @@ pub enum Rank {
     Fatal,
     Run,
     Input,
+    /// One that leaves the outputs finite.
+    Overflow,
     Chance,
     Cache,
     /// A fault of the graph that this run may not have met.
@@ -38,7 +40,10 @@ impl Rank {
     pub fn follows_from(self, cause: Self) -> bool {
         match self {
             Self::Run | Self::Answers => cause < self,
-            Self::Cache => matches!(cause, Self::Optimisers | Self::Fatal | Self::Input | Self::Chance),
+            Self::Overflow => matches!(cause, Self::Checkpoint | Self::Fatal | Self::Input),
+            Self::Cache => {
+                matches!(cause, Self::Optimisers | Self::Fatal | Self::Input | Self::Overflow | Self::Chance)
+            }
             _ => false,
         }
     }

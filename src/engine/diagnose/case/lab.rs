@@ -9,7 +9,7 @@ use std::{
 use super::Observed;
 use crate::{
     engine::{
-        context::{Cancelled, Context},
+        context::{Cancelled, Context, Settings},
         debugger::Debugger,
         pipeline::{Expected, Request},
         probe::{Call, as_taken},
@@ -19,10 +19,10 @@ use crate::{
     format::onnx::Model,
     graph::{
         operators::{GraphError, Operators},
-        precision::{Rounding, unrounded},
+        precision::{Emulation, Rounding, unrounded},
         workflow::{ComponentId, Program},
     },
-    tensor::NamedTensors,
+    tensor::{DType, NamedTensors},
 };
 
 /// Why an experiment gave no answer. It says nothing against the model, so what it was for is left unchecked.
@@ -52,6 +52,8 @@ pub enum Form {
     AsItIs,
     /// In float32 on the CPU, with no activation quantised.
     Unrounded,
+    /// With each float16 value really rounded, as on a GPU.
+    InHalfPrecision,
 }
 
 pub struct Lab {
@@ -64,14 +66,21 @@ pub struct Lab {
     roundings: HashMap<ComponentId, Rounding>,
     unrounded_graphs: HashMap<ComponentId, Arc<Operators>>,
     unrounded_sessions: Sessions,
+    half_precision_sessions: Sessions,
 }
 
 impl Lab {
     pub fn new(debugger: Debugger, request: &Request) -> Self {
         let context = debugger.context();
         let exact = context.with_settings(context.settings.without_rounding());
+        let emulating = context.with_settings(Settings {
+            provider: "cpu".into(),
+            emulation: Some(Emulation::declared(DType::F16)),
+            ..context.settings.clone()
+        });
         Self {
             unrounded_sessions: Sessions::new(debugger.program().clone(), exact),
+            half_precision_sessions: Sessions::new(debugger.program().clone(), emulating),
             debugger,
             obstacle: None,
             request: request.clone(),
@@ -128,7 +137,7 @@ impl Lab {
 
     pub fn graph_in(&mut self, form: Form, call: &Observed) -> Result<Arc<Operators>, LabError> {
         let graph = self.graph(call).ok_or(LabError::NoGraph)?;
-        if form == Form::AsItIs {
+        if form != Form::Unrounded {
             return Ok(graph);
         }
         if let Some(op) = &self.rounding(call).remains_in {
@@ -159,6 +168,7 @@ impl Lab {
         match form {
             Form::AsItIs => self.context().clone(),
             Form::Unrounded => self.unrounded_sessions.context.clone(),
+            Form::InHalfPrecision => self.half_precision_sessions.context.clone(),
         }
     }
 
@@ -189,6 +199,7 @@ impl Lab {
         let sessions = match form {
             Form::AsItIs => &mut self.debugger.invoker.sessions,
             Form::Unrounded => &mut self.unrounded_sessions,
+            Form::InHalfPrecision => &mut self.half_precision_sessions,
         };
         let given = inputs.iter().map(|(name, tensor)| (&**name, tensor));
         let outputs = sessions

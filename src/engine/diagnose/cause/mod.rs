@@ -21,7 +21,7 @@ use crate::{
 const FIRST: &Examination = &check::examination::FILES;
 
 /// The cheap ones come first.
-const OF_THE_RUN: [&Examination; 16] = [
+const OF_THE_RUN: [&Examination; 17] = [
     &inputs::VOCABULARY,
     &inputs::PICTURES,
     &inputs::SOUND,
@@ -29,6 +29,7 @@ const OF_THE_RUN: [&Examination; 16] = [
     &inputs::TOKENS,
     &inputs::INPUTS,
     &running::RUN,
+    &running::OVERFLOW,
     &invariance::REPEAT,
     &invariance::BATCH,
     &invariance::PADDING,

@@ -1,6 +1,9 @@
 //! Whether the model runs to its end and stays finite. Of a record, the calls themselves say.
 
+mod overflow;
 mod recorded;
+
+pub use overflow::OVERFLOW;
 
 use super::{
     case::{Case, Examination, Examined, Form, Lab, Observed, Origin, Outcome, Rank},
