@@ -55,6 +55,8 @@ class SoundProgram:
     mixes_down: bool = True
     divisor: int = FULL_SCALE
     chunks: int = 1
+    reads_as_integers: bool = False
+    """Whether the floats' bytes are taken for 16-bit samples."""
     names_audio: bool = True
     """Whether `diagnose` gets the file with `--audio`."""
 
@@ -66,6 +68,8 @@ class SoundProgram:
         write_wave(bench.folder / "sound.wav", frames)
         frames = frames[:: FILE_RATE // self.rate] / self.divisor
         samples = (frames.mean(1) if self.mixes_down else frames.ravel()).astype(np.float32)
+        if self.reads_as_integers:
+            samples = (samples.view(np.int16) / FULL_SCALE).astype(np.float32)
         record = bench.record([{"input_values": chunk[None]} for chunk in np.split(samples, self.chunks)])
         return [record, "--audio", bench.folder / "sound.wav"] if self.names_audio else [record]
 
@@ -78,6 +82,7 @@ def cases() -> Iterator[Case]:
     yield Case("not resampled", SoundProgram(rate=FILE_RATE), rate)
     yield Case("at 8 kHz, in chunks", SoundProgram(rate=8000, chunks=20), rate)
     yield Case("interleaved stereo", SoundProgram(channels=2, mixes_down=False), layout)
+    yield Case("floats read as integers", SoundProgram(reads_as_integers=True), Cause("input/bytes"))
 
     yield Case("healthy stereo, mixed down", SoundProgram(channels=2))
     yield Case("healthy and quiet", SoundProgram(volume=0.003))

@@ -28,6 +28,8 @@ const LEAST_FRAMES: usize = 20;
 const SAME: f64 = 0.9;
 /// A resampler that delays the sound by a few samples leaves more.
 const UNRELATED: f64 = 0.3;
+/// The upper half of a float or of a quiet sample has little more than its sign.
+const UPPER_HALF: f64 = 0.6;
 /// Resamplers differ in what they leave at the top of the spectrum, and so in the features, by less than this.
 const SAME_FEATURES: f64 = 0.15;
 /// No control of volume goes this low. A second division by 32768 goes lower.
@@ -62,10 +64,29 @@ pub struct Pace {
     /// Whether only the loudness or the length is the sound's, and not the samples themselves.
     is_only_outline: bool,
     has_its_samples: bool,
+    /// Whether each sample has been read as two values of a type half as wide.
+    is_split: bool,
     /// Whether not even the loudness is the sound's.
     pub is_only_length: bool,
     /// How many times as large its samples are.
     gain: f64,
+}
+
+impl Pace {
+    /// Of a tensor that holds the very samples.
+    fn plain(rate: usize, channels: usize) -> Self {
+        Self {
+            rate,
+            channels,
+            error: 0.0,
+            is_transposed: false,
+            is_only_outline: false,
+            has_its_samples: true,
+            is_split: false,
+            is_only_length: false,
+            gain: 1.0,
+        }
+    }
 }
 
 impl Heard<'_> {
@@ -136,16 +157,7 @@ impl Original {
     /// How well the clip is the sound at this pace.
     fn try_pace(&self, clip: &Tensor, heard: &Heard, rate: usize, channels: usize) -> Option<(f64, Pace)> {
         let samples = self.samples_at(rate, channels)?;
-        let pace = Pace {
-            rate,
-            channels,
-            error: 0.0,
-            is_transposed: false,
-            is_only_outline: false,
-            has_its_samples: true,
-            is_only_length: false,
-            gain: 1.0,
-        };
+        let pace = Pace::plain(rate, channels);
         let Heard::Features(features) = heard else {
             let own = clip.to_f32();
             let [own_loudness, loudness] = [&own, &samples].map(|samples| loudness(samples));
@@ -187,6 +199,18 @@ impl Original {
         readings.into_iter().max_by(|a, b| a.0.total_cmp(&b.0))
     }
 
+    /// Whether every second value follows the sound at this rate, and those between, the lower halves, do not.
+    fn has_split_samples(&self, clip: &Tensor, rate: usize) -> bool {
+        let Some(samples) = self.samples_at(rate, 1) else {
+            return false;
+        };
+        let own = clip.to_f32();
+        let [lower, upper] = [0, 1].map(|first| Vec::from_iter(own.iter().copied().skip(first).step_by(2)));
+        let signs = Vec::from_iter(samples.iter().map(|sample| sample.signum()));
+        let follows = |half: &[f32]| correlation(half, &samples).max(correlation(half, &signs));
+        upper.len() >= FRAME * LEAST_FRAMES && follows(&upper) >= UPPER_HALF && follows(&lower) < UNRELATED
+    }
+
     /// `None` if the clip is not the start of the sound.
     pub fn pace_of(&self, clip: &Tensor, heard: &Heard) -> Option<Pace> {
         // What the file itself explains comes first: 16 kHz in stereo sounds like 32 kHz.
@@ -215,7 +239,13 @@ impl Original {
                 best = Some((likeness, pace));
             }
         }
-        best.map(|(_, pace)| pace)
+        let pace = best.map(|(_, pace)| pace);
+        let is_found = pace.as_ref().is_some_and(|pace| pace.has_its_samples || pace.channels > 1);
+        if is_found || matches!(heard, Heard::Features(_)) {
+            return pace;
+        }
+        let split_rate = likeliest.into_iter().find(|&rate| self.has_split_samples(clip, rate));
+        split_rate.map(|rate| Pace { is_split: true, ..Pace::plain(rate, 1) }).or(pace)
     }
 
     pub fn mistake(&self, port: &str, pace: &Pace, heard: &Heard) -> Option<Mistake> {
@@ -230,8 +260,9 @@ impl Original {
                 "one channel",
             ));
         }
-        let own_rate = self.sound.rate as usize;
-        if !pace.has_its_samples && pace.rate == 2 * own_rate && heard.rate() != Some(pace.rate) {
+        // A resampler's delay hides the halves, and then only the length tells.
+        let is_twice_as_long = pace.rate == 2 * self.sound.rate as usize && heard.rate() != Some(pace.rate);
+        if pace.is_split || (is_twice_as_long && !pace.has_its_samples) {
             let message =
                 format!("`{port}` has two values for each sample of {name}, as if read as a type half as wide");
             let help = "read the samples as the type that the file or the decoder gives";
