@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     graphs::{F32, Graph, I64},
-    support::{Answer, Scratch},
+    support::{Answer, Scratch, call},
     terminal::Terminal,
 };
 
@@ -222,4 +222,27 @@ fn the_interface_names_the_same_token() {
         .see("paused")
         .press("K")
         .see("diverges at token 6 of 12");
+}
+
+#[test]
+fn a_record_s_loop_is_checked_by_the_flag_and_by_the_key() {
+    for (past, is_sound) in [(Decoder::default().past, true), ("past = Neg past.0", false)] {
+        let folder = Decoder { past, ..Decoder::default() }.folder();
+        let record = folder.path("a.run");
+        folder
+            .run(&[&PROMPT[..], &["--max-new-tokens", "6", "--record", &record]].concat())
+            .succeeds();
+        let checked = call(&["run", &record, "--check-cache", "--strict"]);
+        let words = if is_sound {
+            checked.succeeds();
+            "5 cached calls agree"
+        } else {
+            checked.fails("text/cache", &["fresh pass"]);
+            "off those of a fresh pass"
+        };
+        Terminal::open_with(&[&record], (160, 48), &[])
+            .see("a.run")
+            .press("1K")
+            .see(words);
+    }
 }

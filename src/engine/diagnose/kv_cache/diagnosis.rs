@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::{CacheCheck, check_cache, rules::RULES};
+use super::{CacheCheck, check_cache, of_record, rules::RULES};
 use crate::{
     engine::{
         debugger::{Debugger, Stop},
@@ -12,6 +12,7 @@ use crate::{
             About, Command, CommandLine, Diagnosed, Diagnosis, DiagnosisError, Method, Need, Parameter, Question,
             Report, Survey, Syntax, Takes, Topic,
         },
+        pipeline::Pipeline,
         run::Run,
     },
     finding::{Printout, Unchecked},
@@ -20,21 +21,16 @@ use crate::{
 static FLAG: Parameter = Parameter::new(
     "check-cache",
     Syntax::Switch,
-    "For a text model: compare cached decoding with a fresh pass for each token",
+    "For a text model or its record: compare cached decoding with a fresh pass for each token",
 );
 
 static ABOUT: About = About {
     name: "check-cache",
     activity: "checking the cache",
     needs: Need {
-        is_met: |opened| {
-            opened
-                .pipeline
-                .as_ref()
-                .is_some_and(|pipeline| pipeline.as_token_generator().is_some())
-        },
-        what: "a text model",
-        refusal: "this checks a language model's folder; press d to check a record's cache",
+        is_met: |opened| opened.pipeline.as_deref().is_some_and(may_decode),
+        what: "a text model, or a record with a KV cache",
+        refusal: "this is no text model, and no record with a KV cache",
     },
     command_line: Some(CommandLine::RunFlag(&FLAG)),
     command: Some(Command {
@@ -44,6 +40,11 @@ static ABOUT: About = About {
     }),
     rules: RULES,
 };
+
+fn may_decode(pipeline: &dyn Pipeline) -> bool {
+    let has_cache = || pipeline.program().plan.values.iter().any(|value| value.is_cache);
+    pipeline.as_token_generator().is_some() || (pipeline.as_replay().is_some() && has_cache())
+}
 
 pub struct KvCache;
 
@@ -80,11 +81,15 @@ impl Survey for Generation {
     }
 
     fn finish(self: Box<Self>, debugger: &mut Debugger, stop: &Stop) -> Result<Diagnosed, DiagnosisError> {
+        let pipeline = debugger.pipeline.clone();
+        // The program's own logits are judged, so its replay need not have come to the end.
+        if let Some(replay) = pipeline.as_replay() {
+            return of_record::check(replay.record(), debugger);
+        }
         if !matches!(stop, Stop::Finished) {
             let leaves = Some(Unchecked::new("the KV cache", "the run did not reach its end"));
             return Err(DiagnosisError::RunUnfinished { leaves });
         }
-        let pipeline = debugger.pipeline.clone();
         let generator = pipeline
             .as_token_generator()
             .ok_or_else(|| DiagnosisError::usage(ABOUT.needs.refusal))?;

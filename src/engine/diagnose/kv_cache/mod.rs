@@ -5,6 +5,7 @@ mod check;
 mod diagnosis;
 pub mod examination;
 mod fresh;
+mod of_record;
 mod recorded;
 pub mod rules;
 

@@ -22,7 +22,7 @@ use crate::{
 
 /// A fresh pass over a longer text gives more logits than is worth holding.
 const LONGEST_TEXT: usize = 512;
-const WHAT: &str = "the KV cache";
+pub const WHAT: &str = "the KV cache";
 
 /// The calls that decode one text.
 struct Loop<'a> {
