@@ -40,7 +40,7 @@ mod fatal_signals {
     use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, c_int};
     use signal_hook::low_level::{emulate_default_handler, exit, signal_name};
 
-    use crate::cli::{interface, report::tell};
+    use crate::cli::{interface, report::tell, signals::all_signals};
 
     /// If the crashed thread holds a lock that the report needs, the program ends without one after this long.
     const PATIENCE_SECONDS: u32 = 3;
@@ -63,9 +63,8 @@ mod fatal_signals {
     fn spawn_without_signals(work: impl FnOnce() + Send + 'static) {
         // SAFETY: zeros are a valid set, and the calls only read and write the two. A thread inherits the mask.
         unsafe {
-            let (mut all, mut before) = (mem::zeroed(), mem::zeroed());
-            libc::sigfillset(&mut all);
-            libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+            let mut before = mem::zeroed();
+            libc::pthread_sigmask(libc::SIG_SETMASK, &all_signals(), &mut before);
             thread::spawn(work);
             libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
         }

@@ -1,14 +1,15 @@
 //! Ending or stopping in good order when asked to.
 
-/// Calls `stop` at the first interrupt, hang-up or request to terminate. At the second, calls `last_words` and exits.
-///
-/// A hang-up that is ignored, as under `nohup`, stays ignored.
+/// Calls `stop` at the first signal that would end us. At the second, calls `last_words` and exits.
 #[cfg(unix)]
 pub fn on_termination(stop: impl FnOnce() + Send + 'static, last_words: fn()) {
     use signal_hook::{consts::*, iterator::Signals};
 
-    let hangup = (!is_hangup_ignored()).then_some(SIGHUP);
-    let Ok(mut signals) = Signals::new([SIGINT, SIGTERM, SIGQUIT].into_iter().chain(hangup)) else {
+    // A batch system warns of a job's end by the last three. One that is ignored, as under `nohup`, stays so.
+    let unless_ignored = [SIGHUP, SIGUSR1, SIGUSR2, SIGXCPU]
+        .into_iter()
+        .filter(|&signal| !is_ignored(signal));
+    let Ok(mut signals) = Signals::new([SIGINT, SIGTERM, SIGQUIT].into_iter().chain(unless_ignored)) else {
         return;
     };
     std::thread::spawn(move || {
@@ -21,11 +22,21 @@ pub fn on_termination(stop: impl FnOnce() + Send + 'static, last_words: fn()) {
 }
 
 #[cfg(unix)]
-fn is_hangup_ignored() -> bool {
+fn is_ignored(signal: libc::c_int) -> bool {
     // SAFETY: a zeroed `sigaction` is valid, and without a new action the call only fills it in.
     unsafe {
         let mut current: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut current) == 0 && current.sa_sigaction == libc::SIG_IGN
+        libc::sigaction(signal, std::ptr::null(), &mut current) == 0 && current.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+#[cfg(unix)]
+pub fn all_signals() -> libc::sigset_t {
+    // SAFETY: the call fills in the set.
+    unsafe {
+        let mut set = std::mem::zeroed();
+        libc::sigfillset(&mut set);
+        set
     }
 }
 

@@ -126,7 +126,7 @@ fn a_billion_iterations_pause_and_quit() {
 
 #[test]
 fn a_signal_restores_the_terminal() {
-    for signal in ["TERM", "INT", "HUP"] {
+    for signal in ["TERM", "INT", "HUP", "USR1"] {
         Terminal::open(&["demo"]).see("paused").signal(signal).ends_well();
     }
 }

@@ -20,6 +20,8 @@ use std::{
 
 use libc::{c_int, pid_t, sigset_t};
 
+use crate::cli::signals::all_signals;
+
 /// These stop and continue us with the rest of the job, and the shell must see that.
 const OF_JOB_CONTROL: [c_int; 4] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU, libc::SIGCONT];
 /// A service manager signals the processes of a job one by one, so the witness may get its own a little later.
@@ -131,15 +133,6 @@ impl Witness {
             take_if_pending(libc::SIGPIPE);
         }
         answer == [1]
-    }
-}
-
-fn all_signals() -> sigset_t {
-    // SAFETY: the call fills in the set.
-    unsafe {
-        let mut set = mem::zeroed();
-        libc::sigfillset(&mut set);
-        set
     }
 }
 
