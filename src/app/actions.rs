@@ -33,8 +33,8 @@ impl App {
             Action::Escape | Action::Back if self.shell.viewer.is_some() => self.shell.viewer = None,
             Action::Escape if self.shell.zoomed => self.shell.zoomed = false,
             Action::Escape => {
-                if let Some(census) = self.tabs.census.as_mut().filter(|_| focus.tab() == Tab::Census) {
-                    census.clear_filter(&mut self.shell)?;
+                if let Some(tab) = self.tabs.get_mut(focus.tab()) {
+                    tab.clear_filter(&mut self.shell)?;
                 }
             }
             Action::Back => {

@@ -164,7 +164,7 @@ pub const KEYS: &[Key] = &[
     key(Everywhere, ":", A::Offer(""), "command", "type a command; Tab completes"),
     key(Everywhere, "Shift-Tab", A::PreviousPane, "", "go to the pane before"),
     key(Everywhere, "Backspace", A::Back, "", "go back"),
-    key(Everywhere, "Esc", A::Escape, "", "pause or cancel what is running, else close what is open or clear the nodes' filter"),
+    key(Everywhere, "Esc", A::Escape, "", "pause or cancel what is running, else close what is open or clear the filter"),
     key(Everywhere, "1", A::Tab(1), "", "the Run tab"),
     key(Everywhere, "2", A::Tab(2), "", "the Record, Lineage or Weights tab"),
     key(Everywhere, "3", A::Tab(3), "", "the Graph tab"),

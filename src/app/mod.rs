@@ -184,9 +184,10 @@ impl App {
             && let Some(line) = self.shell.script.pop_front()
         {
             self.note_position();
-            let acted = self
-                .execute(&line)
-                .map_err(|why| format!("the script stopped at `{line}`: {}", why.0).into());
+            let acted = self.execute(&line).map_err(|why| match self.shell.script.is_empty() {
+                true => format!("`{line}` failed: {}", why.0).into(),
+                false => format!("`{line}` failed, so the commands after it were not run: {}", why.0).into(),
+            });
             self.shell.complain(acted);
             self.settle();
         }
@@ -219,7 +220,7 @@ impl App {
 
     /// Whether Esc would end something. A census, a reload and a write go on to their end.
     pub fn can_stop(&self) -> bool {
-        let has_job = self.shell.jobs.status().is_some();
+        let has_job = self.shell.jobs.has_foreground();
         has_job || !self.shell.script.is_empty() || self.tabs.run.as_ref().is_some_and(|run| run.is_busy())
     }
 

@@ -20,6 +20,11 @@ pub trait TabState {
         None
     }
 
+    /// Shows all of a list that `:filter` has narrowed.
+    fn clear_filter(&mut self, _shell: &mut Shell) -> Acted {
+        Ok(())
+    }
+
     /// Whether the footer should offer the action now.
     fn offers(&self, _action: Action, _shell: &Shell) -> bool {
         true

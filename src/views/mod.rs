@@ -130,9 +130,7 @@ impl Canvas<'_> {
     }
 
     fn lines(&mut self, area: Rect, lines: &[Line]) {
-        for (place, line) in area.rows().zip(lines) {
-            text::draw_line(self.buffer, place, line);
-        }
+        text::draw_lines(self.buffer, area, lines);
     }
 
     fn has_focus(&self, pane: Pane) -> bool {

@@ -10,7 +10,7 @@ use ratatui::{
 
 use super::{
     Look,
-    text::{draw_line, without_start, wrap},
+    text::{draw_lines, without_start, wrap},
     theme,
 };
 use crate::{
@@ -41,10 +41,7 @@ impl Reading<'_> {
 }
 
 fn write(buffer: &mut Buffer, area: Rect, row: &Row) {
-    if area.is_empty() {
-        return;
-    }
-    for (place, line) in area.rows().zip(&wrap(row, area.width)) {
-        draw_line(buffer, place, line);
+    if !area.is_empty() {
+        draw_lines(buffer, area, &wrap(row, area.width));
     }
 }

@@ -77,6 +77,12 @@ pub fn without_start(name: &str, room: usize) -> String {
     "…".chars().chain(name.chars().skip(name.chars().count() - kept)).collect()
 }
 
+pub fn draw_lines(buffer: &mut Buffer, area: Rect, lines: &[Line]) {
+    for (place, line) in area.rows().zip(lines) {
+        draw_line(buffer, place, line);
+    }
+}
+
 /// The right part keeps its room, up to two thirds of the line; the left is cut to what remains.
 pub fn draw_line(buffer: &mut Buffer, area: Rect, line: &Line) {
     let area = area.intersection(buffer.area);

@@ -307,3 +307,15 @@ fn from_the_unet_invocation_to_a_checkpoint_tensor() {
         .press("\x7f")
         .see("Next: unet");
 }
+
+#[test]
+fn escape_shows_the_sources_that_a_filter_has_hidden() {
+    let mut terminal = Terminal::open(&[&fixture("refused-manifest.json")]);
+    terminal
+        .see("edge-unknown-input")
+        .press("2:filter finding\r")
+        .see("Sources: finding");
+    terminal
+        .press("\x1b")
+        .until("all sources", |terminal| !terminal.text().contains("Sources: finding"));
+}

@@ -7,9 +7,10 @@ use std::{
     os::fd::AsRawFd,
 };
 
-use tempfile::TempDir;
-
-use crate::terminal::Terminal;
+use crate::{
+    support::{Scratch, fixture},
+    terminal::Terminal,
+};
 
 /// From `linux/fcntl.h`.
 const F_SETSIG: libc::c_int = 10;
@@ -18,21 +19,17 @@ const F_SETSIG: libc::c_int = 10;
 struct SlowModel {
     file: File,
     path: String,
-    _folder: TempDir,
+    _folder: Scratch,
 }
 
 impl SlowModel {
     fn new() -> Self {
-        let bytes = fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/shapes/unet/model.onnx")).unwrap();
-        let folder = TempDir::new().unwrap();
-        let path = folder.path().join("slow.onnx");
+        let bytes = fs::read(fixture("shapes/unet/model.onnx")).unwrap();
+        let folder = Scratch::empty();
+        let path = folder.path("slow.onnx");
         let mut file = File::create(&path).unwrap();
         file.write_all(&bytes).unwrap();
-        let slow = Self {
-            file,
-            path: path.display().to_string(),
-            _folder: folder,
-        };
+        let slow = Self { file, path, _folder: folder };
         // The signal that tells of a reader would end the tests, and this one is ignored.
         slow.control(F_SETSIG, libc::SIGURG);
         slow.control(libc::F_SETLEASE, libc::F_WRLCK);
@@ -94,4 +91,16 @@ fn an_error_that_is_found_late_is_printed_on_a_restored_terminal() {
     slow.release();
     terminal.ends_with(2);
     assert!(terminal.text().contains("error"), "{}", terminal.text());
+}
+
+#[test]
+fn a_filter_that_is_typed_before_the_census_ends_waits_for_it() {
+    let slow = SlowModel::new();
+    let mut terminal = slow.open(&[]);
+    let at_first = terminal.text();
+    terminal
+        .press(":filter symbolic\r")
+        .until("the next second", |terminal| terminal.text() != at_first);
+    slow.release();
+    terminal.see(", only symbolic");
 }

@@ -37,6 +37,13 @@ impl TabState for CensusTab {
         })
     }
 
+    fn clear_filter(&mut self, shell: &mut Shell) -> Acted {
+        if self.filter.is_empty() {
+            return Ok(());
+        }
+        self.filter("", shell)
+    }
+
     fn offers(&self, action: Action, _: &Shell) -> bool {
         !matches!(action, Action::Out | Action::NextNode(_)) || self.probe().is_some()
     }

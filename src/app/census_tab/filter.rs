@@ -11,20 +11,25 @@ use crate::{
 
 impl CensusTab {
     pub fn filter(&mut self, text: &str, shell: &mut Shell) -> Acted {
-        self.set_filter(text)?;
-        match text {
-            "" => shell.say(Level::Info, "all nodes are shown"),
-            _ => shell.say(Level::Info, "the nodes are filtered; Esc shows them all"),
+        if self.report().is_none() {
+            self.awaited_filter = Some(text.into());
+            shell.say(Level::Info, "the nodes will be filtered when the census ends");
+        } else {
+            self.apply_filter(text, shell)?;
         }
         shell.go_to(Pane::Nodes, 0);
         Ok(())
     }
 
-    pub fn clear_filter(&mut self, shell: &mut Shell) -> Acted {
-        if self.filter.is_empty() {
-            return Ok(());
+    /// It leaves the focus alone, since the user may have gone on while the census was taken.
+    pub(super) fn apply_filter(&mut self, text: &str, shell: &mut Shell) -> Acted {
+        self.set_filter(text)?;
+        match text {
+            "" => shell.say(Level::Info, "all nodes are shown"),
+            _ => shell.say(Level::Info, "the nodes are filtered; Esc shows them all"),
         }
-        self.filter("", shell)
+        shell.select(Pane::Nodes, 0);
+        Ok(())
     }
 
     /// A node must pass every word; `-word` keeps those that lack it.
@@ -40,6 +45,7 @@ impl CensusTab {
         }
         self.tree = tree_of(self.graph(), |node| kept[node]);
         self.filter = text.into();
+        self.awaited_filter = None;
         Ok(())
     }
 

@@ -37,6 +37,8 @@ pub struct CensusTab {
     pub(super) trace: Option<Arc<OnnxTrace>>,
     tree: Tree<NodeId>,
     filter: String,
+    /// One that was typed before there was a census to apply it to.
+    awaited_filter: Option<String>,
     /// The values of one invocation, with the index of its subject.
     probe: Option<(usize, Arc<Probe>)>,
     /// Whether the probe on its way is of the same invocation, in another iteration of a loop.
@@ -68,6 +70,7 @@ impl CensusTab {
             trace: None,
             tree,
             filter: String::new(),
+            awaited_filter: None,
             probe: None,
             awaits_iteration: false,
             awaits_census: false,

@@ -67,6 +67,9 @@ impl CensusTab {
             self.set_filter(&filter).or_else(|_| self.set_filter(""))?;
             shell.select(Pane::Nodes, selected.and_then(|node| self.tree.reveal(node)).unwrap_or(0));
         }
+        if let Some(filter) = self.awaited_filter.take() {
+            self.apply_filter(&filter, shell)?;
+        }
         if std::mem::take(&mut self.awaits_census) {
             let summary = self.report().map(|report| report.census.summary()).unwrap_or_default();
             let changed = counted(self.changes[self.current].len(), "node");

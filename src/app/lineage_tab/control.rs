@@ -49,6 +49,13 @@ impl TabState for LineageTab {
         Some(Ok(()))
     }
 
+    fn clear_filter(&mut self, shell: &mut Shell) -> Acted {
+        if self.filter.is_empty() {
+            return Ok(());
+        }
+        self.filter("", shell)
+    }
+
     fn follow(&mut self, link: &Link, shell: &mut Shell) -> Option<Acted> {
         match *link {
             Link::Vertex(vertex) => Some(self.reveal(vertex, shell).map(|row| shell.jump(Pane::Slice, row))),
@@ -165,7 +172,7 @@ impl LineageTab {
         let kept = self.set_filter(text, shell.findings.all())?;
         let mut message = format!("{kept} of {}", counted(self.sources.len(), "source"));
         if !text.is_empty() {
-            message += "; :filter alone shows all";
+            message += "; Esc shows them all";
         }
         shell.say(Level::Info, message);
         shell.go_to(Pane::Sources, 0);

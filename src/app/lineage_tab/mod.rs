@@ -149,7 +149,7 @@ impl LineageTab {
 
     fn slice_rows(&self) -> Rows<'_> {
         if self.slice.is_empty() {
-            return vec![Row::note("No source passes; :filter alone shows all.")].into();
+            return vec![Row::note("No source passes; Esc shows all.")].into();
         }
         Rows::new(self.slice.len(), |row| self.slice_row(&self.slice[row]))
     }

@@ -74,6 +74,10 @@ impl Jobs {
         self.running.iter().any(|job| job.activity == activity)
     }
 
+    pub fn has_foreground(&self) -> bool {
+        self.running.iter().any(|job| job.activity.is_in_foreground())
+    }
+
     /// Gives a word for what was cancelled.
     pub fn cancel_foreground(&mut self) -> Option<&'static str> {
         let cancelled = self.running.extract_if(.., |job| job.activity.is_in_foreground());

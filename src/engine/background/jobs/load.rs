@@ -4,7 +4,7 @@ use std::{path::Path, sync::Arc};
 
 use crate::engine::{
     diagnose::trace::{check_exist, gguf::GgufTrace},
-    open::{Opened, Source, short_name},
+    open::{Opened, Source},
     pipeline::{Legend, PathError},
 };
 
@@ -27,7 +27,7 @@ pub fn load(source: &Source) -> Result<Loaded, PathError> {
             }
         }
         Source::Trace { checkpoint, converted } => {
-            let opened = Opened { name: short_name(converted), ..Opened::default() };
+            let opened = Opened { name: source.name(), ..Opened::default() };
             traced(opened, checkpoint, converted)
         }
     }
