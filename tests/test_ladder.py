@@ -265,7 +265,7 @@ def test_a_limit_that_cannot_be_kept_writes_nothing(flags, subject):
 def test_a_divergence_needs_logits_and_the_smallest_model_a_float_one():
     text, weights, inputs = READERS["Conv"]
     save(text, **weights)
-    assert "about logits" in smallest("--max-kl", 0.01, inputs=inputs, status=1)["findings"][0]["message"]
+    assert "about the logits" in smallest("--max-kl", 0.01, inputs=inputs, status=1)["findings"][0]["message"]
     smallest("--min-snr", 30, inputs=inputs)
     os.replace("out.onnx", "m.onnx")
     assert "quantised already" in smallest(inputs=inputs, status=1)["findings"][0]["message"]
@@ -338,3 +338,30 @@ def test_diagnose_finds_no_fault_in_a_written_model():
     command = [os.environ["LINEAGE_TUI"], "diagnose", "out.onnx", "--reference", "m.onnx", "--input", "inputs.npz"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout
+
+
+def test_the_divergence_of_a_segmentation_is_over_its_classes():
+    save("g (float[1,64,16,24] x) => (float[1,20,16,24] logits) { logits = Conv(x, w) }", w=noise(20, 64, 1, 1))
+    inputs = {"x": noise(1, 64, 16, 24, scale=0.3, seed=1)}
+    report = smallest("--max-kl", 0.002, inputs=inputs)
+    exact, small = (output(path, inputs) for path in ("m.onnx", "out.onnx"))
+    exact, small = (logits - np.log(np.exp(logits).sum(1, keepdims=True)) for logits in (exact, small))
+    by_pixel = (np.exp(exact) * (exact - small)).sum(1)
+    assert by_pixel.mean() <= 0.002 and by_pixel.mean() == pytest.approx(report["kl"], rel=0.02)
+
+
+@pytest.mark.parametrize("snr, share", [(12, 0.16), (30, 0.29)])
+def test_a_matrix_that_is_read_in_both_directions_is_stored_once(snr, share):
+    graph = "g (float[n,256] x) => (float[n,256] y) { code = Gemm<transB=1>(x, w)  y = MatMul(code, w) }"
+    save(graph, w=matrix(0, 128, 256))
+    inputs = {"x": noise(40, 256, seed=1)}
+    smallest("--min-snr", snr, inputs=inputs)
+    assert decibels(inputs) >= snr and share_of_size() < share
+
+
+def test_an_input_with_a_default_can_still_be_fed():
+    graph = "g (float[n,64] x, float[64,64] a) => (float[n,64] y) { h = MatMul(x, a)  y = MatMul(h, b) }"
+    save(graph, a=matrix(0), b=matrix(1))
+    inputs = {"x": noise(40, 64, seed=2)}
+    smallest("--min-snr", 30, inputs=inputs)
+    assert share_of_size() < 0.7 and decibels({**inputs, "a": matrix(3)}) > 28

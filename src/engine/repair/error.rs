@@ -79,7 +79,7 @@ pub enum RepairError {
     AlreadyQuantised { path: PathBuf },
     #[error("{} has no weight that we can make smaller", path.display())]
     NoWeights { path: PathBuf },
-    #[error("--max-kl and --min-agreement are about logits, and the model gives {outputs}")]
+    #[error("--max-kl and --min-agreement are about the logits of two classes or more, and none is among {outputs}")]
     NoLogits { outputs: String },
     #[error("the changed copy of {call} fails: {}", error.reason())]
     CopyFails { call: String, error: OrtError },
@@ -192,9 +192,8 @@ impl From<RepairError> for Finding {
                 .help("start from the float model, or name that with --reference in place of --to".to_owned()),
             E::NoWeights { .. } => Self::error(&REPAIR_TARGET, message)
                 .help("it must be a float32 or float16 matrix of 1,024 elements, which only layers read".to_owned()),
-            E::NoLogits { .. } => Self::error(&REPAIR_TARGET, message).help(
-                "use --min-snr; logits are named so or are a lone matrix, and have their classes last".to_owned(),
-            ),
+            E::NoLogits { .. } => Self::error(&REPAIR_TARGET, message)
+                .help("use --min-snr; logits are named so, or are a lone matrix".to_owned()),
             E::CopyFails { .. } => Self::error(&RUN_KERNEL, message),
             E::TargetNotReached { .. } => Self::error(&REPAIR_TARGET, message),
             E::GraphOutsideFolder { path, .. } => {

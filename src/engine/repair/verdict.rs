@@ -137,8 +137,13 @@ impl Repair {
         if let Some(most) = self.question.limits.bytes
             && self.is_too_large()
         {
-            let message =
-                format!("{smallest} takes {}, and --max-size is {}", byte_size(self.bytes()), byte_size(most));
+            let was_hurried = self.parts.iter().any(|part| part.haste > 0) && self.question.limits.time.is_some();
+            let condition = if was_hurried { " within --max-time" } else { "" };
+            let message = format!(
+                "{smallest}{condition} takes {}, and --max-size is {}",
+                byte_size(self.bytes()),
+                byte_size(most)
+            );
             misses.push(Finding::error(&REPAIR_TARGET, message).about("--max-size"));
         }
         if let Some((most, times)) = self.question.limits.time.zip(self.times())

@@ -81,7 +81,7 @@ pub struct Weight {
     pub uses: Vec<Use>,
     /// Several, if an exporter has untied it.
     holdings: Vec<Holding>,
-    /// Whether something else reads its floats, so that they stay in the file whatever is done.
+    /// Whether something else reads or replaces its floats, so that they stay in the file whatever is done.
     is_pinned: bool,
 }
 
@@ -140,6 +140,17 @@ fn read_use(graph: &Operators, node: NodeId, position: usize, operand: ValueId) 
     Some((Use { node, position, role, is_transposed, shape }, holding, stored.dtype()))
 }
 
+/// The inputs that have a default, which a program may replace.
+/// An old exporter lists every weight so, and means nothing by it.
+fn replaceable_inputs(graph: &Operators) -> Vec<ValueId> {
+    let with_default = graph.inputs().filter_map(|(value, has_default)| has_default.then_some(value));
+    let mut inputs = Vec::from_iter(with_default);
+    if inputs.len() >= graph.model.graph.initializer.len() {
+        inputs.clear();
+    }
+    inputs
+}
+
 impl Use {
     /// The rows and the width of its matrix. Leading axes of 1 or 2, such as an LSTM's directions, join the rows.
     fn extents(&self) -> (usize, usize) {
@@ -163,18 +174,31 @@ impl Weights {
         let mut known = HashMap::new();
         for &node in &graph.order {
             for (position, operand) in graph.nodes[node].operands() {
-                let Some((found, holding, dtype)) = read_use(graph, node, position, operand) else {
+                let Some((mut found, mut holding, dtype)) = read_use(graph, node, position, operand) else {
                     continue;
                 };
+                // A tied autoencoder reads one matrix in both directions. Only the first has the integer kernels.
+                let turned = Holding { is_transposed: !holding.is_transposed, ..holding };
+                let (rows, width) = found.extents();
+                if found.shape.len() == 2 && known.contains_key(&(turned, (width, rows))) {
+                    found = Use {
+                        role: Role::Other,
+                        is_transposed: !found.is_transposed,
+                        ..found
+                    };
+                    holding = turned;
+                }
                 let key = (holding, found.extents());
                 let id = *known.entry(key).or_insert_with(|| weights.add(holding, dtype, found.extents()));
                 weights.by_node.entry(node).or_default().push((id, weights.all[id].uses.len()));
                 weights.all[id].uses.push(found);
             }
         }
+        let replaceable = replaceable_inputs(graph);
         for id in weights.all.keys() {
-            let holdings = &weights.all[id].holdings;
-            weights.all[id].is_pinned = holdings.iter().any(|holding| weights.has_other_reader(holding.value));
+            let is_pinned =
+                |holding: &Holding| replaceable.contains(&holding.value) || weights.has_other_reader(holding.value);
+            weights.all[id].is_pinned = weights.all[id].holdings.iter().any(is_pinned);
         }
         weights
     }

@@ -28,6 +28,9 @@ use crate::{
     graph::edit::{Draft, Splice},
 };
 
+/// In decibels. Eight bits leave less, and float16 more.
+const FULL_PRECISION: f64 = 60.0;
+
 pub struct Ladder {
     stock: Stock,
     matching: Option<Matching>,
@@ -220,6 +223,7 @@ impl Remedy for Ladder {
     }
 
     fn keeps_everything(&self, part: &Part) -> bool {
-        self.is_float(&part.plan)
+        // The user's quantiser may have rounded a weight that is in no layer, such as one that is an output.
+        self.is_float(&part.plan) && (self.matching.is_none() || part.fitted.score.snr > FULL_PRECISION)
     }
 }

@@ -6,6 +6,10 @@ use crate::tensor::{Tensor, compare::kl_divergence};
 
 /// How far from 1 the sum of a row of probabilities may be.
 const SUM_ROUNDING: f32 = 1e-3;
+/// A last axis that is this much longer than the others is no side of a map.
+const LEAST_VOCABULARY: usize = 1000;
+/// Where the two likeliest err by so much less than the row does, as under a sigmoid near 1, their own errors count.
+const QUIET_TOP: f64 = 10.0;
 
 /// Sums over any number of rows.
 #[derive(Clone, Copy, Default)]
@@ -21,6 +25,22 @@ pub struct Choices {
 /// A graph says so in no other way: `logits`, `start_logits`, `pred_logits`.
 pub fn is_named_as_logits(output: &str) -> bool {
     output.to_lowercase().contains("logits")
+}
+
+/// The last, but for a map such as a segmentation's.
+/// ONNX has those with their classes second, and Keras with them last.
+pub fn class_axis(shape: &[usize]) -> Option<usize> {
+    let axis = match *shape {
+        [_, second, .., before_last, last] => {
+            // The sides of a map are more alike than a side and the number of classes.
+            let unlikeness = |a: usize, b: usize| a.max(b) as f64 / a.min(b) as f64;
+            let stands_out = unlikeness(before_last, last) > 2.0 * unlikeness(second, before_last);
+            let is_last = stands_out && (last < before_last || last >= LEAST_VOCABULARY);
+            if is_last { shape.len() - 1 } else { 1 }
+        }
+        _ => shape.len().checked_sub(1)?,
+    };
+    (shape[axis] > 1).then_some(axis)
 }
 
 fn likeliest(row: &[f32]) -> Option<usize> {
@@ -44,8 +64,12 @@ fn as_logits<'a>(rows: [&'a [f32]; 2]) -> [Cow<'a, [f32]>; 2] {
 
 /// That the runner-up overtakes, if each logit has an independent error of the size that this row's have.
 fn chance_of_change(reference: &[f32], other: &[f32], best: usize) -> f64 {
-    let others = reference[..best].iter().chain(&reference[best + 1..]);
-    let lead = f64::from(reference[best] - others.fold(f32::NEG_INFINITY, |most, &logit| most.max(logit)));
+    let others = (0..reference.len()).filter(|&class| class != best);
+    let Some(second) = others.max_by(|&a, &b| reference[a].total_cmp(&reference[b])) else {
+        return 0.0;
+    };
+    let lead = f64::from(reference[best] - reference[second]);
+    let [of_best, of_second] = [best, second].map(|class| f64::from(other[class] - reference[class]).abs());
 
     let errors = zip(reference, other).map(|(reference, other)| f64::from(other - reference));
     let (mut count, mut sum, mut squares) = (0.0, 0.0, 0.0);
@@ -56,6 +80,7 @@ fn chance_of_change(reference: &[f32], other: &[f32], best: usize) -> f64 {
     }
     // What shifts all the logits alike changes nothing.
     let deviation = ((squares - sum * sum / count) / (count - 1.0)).sqrt();
+    let deviation = deviation.min(QUIET_TOP * of_best.max(of_second));
     let deviation_of_lead = SQRT_2 * deviation;
     if deviation > 0.0 {
         libm::erfc(lead / deviation_of_lead / SQRT_2) / 2.0
@@ -76,14 +101,20 @@ impl Choices {
         }
     }
 
-    /// The rows run along the last axis. `None` if there are none, or if the shapes differ.
+    /// The rows run along the axis of the classes. `None` if there are none, or if the shapes differ.
     pub fn of(reference: &Tensor, other: &Tensor) -> Option<Self> {
-        let &width = reference.shape().last().filter(|&&width| width > 1)?;
+        let axis = class_axis(reference.shape())?;
         if reference.shape() != other.shape() || !reference.dtype().is_float() || reference.is_empty() {
             return None;
         }
+        let width = reference.shape()[axis];
+        let order = Vec::from_iter((0..reference.rank()).filter(|&own| own != axis).chain([axis]));
+        let [reference, other] = [reference, other].map(|logits| match order.is_sorted() {
+            true => logits.to_f32(),
+            false => logits.permuted(&order).to_f32(),
+        });
         let mut sums = Self::default();
-        for (reference, other) in zip(reference.to_f32().chunks(width), other.to_f32().chunks(width)) {
+        for (reference, other) in zip(reference.chunks(width), other.chunks(width)) {
             sums += Self::of_row(reference, other);
         }
         Some(sums)
@@ -118,6 +149,28 @@ mod tests {
         let expected = 0.75 * (0.75f64 / 0.5).ln() + 0.25 * (0.25f64 / 0.5).ln();
         assert!((Choices::of_row(&[0.75, 0.25], &[0.5, 0.5]).kl() - expected).abs() < 1e-6);
         assert!((Choices::of_row(&[3f32.ln(), 0.0], &[0.0, 0.0]).kl() - expected).abs() < 1e-6);
+    }
+
+    #[test]
+    fn a_map_has_its_classes_second_unless_its_last_axis_stands_out() {
+        for second in [
+            [1, 21, 240, 320],
+            [1, 150, 128, 128],
+            [1, 19, 32, 128],
+            [1, 20, 16, 24],
+            [1, 32, 1, 1],
+        ] {
+            assert_eq!(class_axis(&second), Some(1), "{second:?}");
+        }
+        for last in [[1, 240, 320, 21], [1, 256, 256, 2], [2, 4, 9, 32_000]] {
+            assert_eq!(class_axis(&last), Some(3), "{last:?}");
+        }
+        assert_eq!(class_axis(&[1, 1, 64, 64]), None);
+    }
+
+    #[test]
+    fn a_tie_of_two_saturated_scores_is_not_expected_to_change() {
+        assert_eq!(Choices::of_row(&[1.0, 1.0, 0.5], &[1.0, 1.0, 0.501]).expected_changes, 0.0);
     }
 
     #[test]

@@ -123,8 +123,14 @@ impl Score {
 
     /// The same, with the worse of the two means too.
     pub(super) fn worst_of(mut self, other: &Self, target: Target) -> Self {
-        let by_choices =
-            |score: &Self| (target.margin_of(f64::INFINITY, score.choices), score.choices.map(|it| -it.kl()));
+        let by_choices = |score: &Self| {
+            let agreement = target.agreement.and(score.choices).map(|choices| choices.agreement());
+            (
+                target.margin_of(f64::INFINITY, score.choices),
+                agreement,
+                score.choices.map(|choices| -choices.kl()),
+            )
+        };
         if other.choices.is_some() && (self.choices.is_none() || by_choices(other) < by_choices(&self)) {
             (self.kl, self.choices) = (other.kl, other.choices);
         }
