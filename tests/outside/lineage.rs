@@ -315,7 +315,10 @@ fn escape_shows_the_sources_that_a_filter_has_hidden() {
         .see("edge-unknown-input")
         .press("2:filter finding\r")
         .see("Sources: finding");
-    terminal
-        .press("\x1b")
-        .until("all sources", |terminal| !terminal.text().contains("Sources: finding"));
+    terminal.press("jj").see("Slice of unet.time_out.weight");
+    terminal.press("\x1b").see("3 of 3 sources").see("conv_in.weight");
+    assert!(
+        terminal.text().contains("Slice of unet.time_out.weight"),
+        "the cursor stays on its source"
+    );
 }

@@ -41,7 +41,9 @@ impl TabState for CensusTab {
         if self.filter.is_empty() {
             return Ok(());
         }
-        self.filter("", shell)
+        let selected = self.selected_node(shell);
+        self.filter("", shell)?;
+        selected.map_or(Ok(()), |node| self.select_node(node, shell))
     }
 
     fn offers(&self, action: Action, _: &Shell) -> bool {

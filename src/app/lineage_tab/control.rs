@@ -53,7 +53,10 @@ impl TabState for LineageTab {
         if self.filter.is_empty() {
             return Ok(());
         }
-        self.filter("", shell)
+        let selected = self.tree.leaf(shell.selected(Pane::Sources));
+        self.filter("", shell)?;
+        shell.select(Pane::Sources, selected.and_then(|source| self.tree.reveal(source)).unwrap_or(0));
+        Ok(())
     }
 
     fn follow(&mut self, link: &Link, shell: &mut Shell) -> Option<Acted> {
