@@ -15,7 +15,7 @@ pub use rule::Rule;
 pub use scene::Scene;
 pub use source::{Excerpt, Place, Source};
 pub use verdict::{Checks, Claim, Conclusion, Unchecked, Verdict};
-pub use wording::{did_you_mean, in_iteration, listed, printable};
+pub use wording::{did_you_mean, in_iteration, listed, printable, quoted};
 
 /// Bytes of a [`Source`].
 pub type Span = Range<usize>;

@@ -19,6 +19,15 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         .collect()
 }
 
+/// In quotes and with escapes, and cut short if it is long. A precision in `{:?}` would not cut it.
+pub fn quoted(text: &str) -> String {
+    const SHOWN: usize = 160;
+    match text.char_indices().nth(SHOWN) {
+        Some((end, _)) => format!("{:?}…", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}
+
 /// `` `a`, `b` and 7 more ``
 pub fn listed<T: Display>(names: impl IntoIterator<Item = T>) -> String {
     const SHOWN: usize = 12;

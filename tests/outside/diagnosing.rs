@@ -78,6 +78,19 @@ fn swapped_channels_are_unchecked_without_the_picture_and_proved_with_it() {
 }
 
 #[test]
+fn a_picture_that_was_clamped_or_is_not_the_original_does_not_pass() {
+    let folder = classifier();
+    let clamped = fed(&folder, |channel, x, y| normalised(pixel(x, y)[channel]).max(0.0));
+    let unchecked = diagnose(&folder, &clamped, &[]).json["unchecked"].to_string();
+    assert!(unchecked.contains("as if it had been clamped"), "{unchecked}");
+
+    let sheared = fed(&folder, |channel, x, y| normalised(pixel((x + 3 * y) % SIDE, y)[channel]));
+    let answer = diagnose(&folder, &sheared, &["--image", &folder.path("photo.png")]);
+    assert!(answer.json["unchecked"].to_string().contains("wrong stride"), "{}", answer.json);
+    assert!(!answer.json["diagnoses"].to_string().contains("layout"));
+}
+
+#[test]
 fn a_nan_is_folded_under_the_input_that_makes_it() {
     let folder = classifier();
     Graph::default()

@@ -235,7 +235,7 @@ fn a_record_s_loop_is_checked_by_the_flag_and_by_the_key() {
         let checked = call(&["run", &record, "--check-cache", "--strict"]);
         let words = if is_sound {
             checked.succeeds();
-            "5 cached calls agree"
+            "the logits of 5 cached calls"
         } else {
             checked.fails("text/cache", &["fresh pass"]);
             "off those of a fresh pass"

@@ -6,8 +6,8 @@ pub static RULES: &[&Rule] = &[&RUN_NONFINITE, &RUN_OPTIMIZER, &RUN_EMULATED];
 
 pub static RUN_NONFINITE: Rule = Rule {
     id: "run/nonfinite",
-    fires_when: "`--break nonfinite` saw NaN or an infinity in an invocation's outputs, or under `--emulate` an \
-        overflow inside it.",
+    fires_when: "`--break nonfinite` saw NaN or an infinity in an invocation's outputs, or `--emulate` or \
+        `diagnose` saw an overflow inside it.",
     protects: "The first bad value is found before it has spread to every other.",
     usual_cause: "An overflow in half precision, a root or logarithm of a negative number, or a damaged weight.",
     mend: "Open the package and press `!`, which lands on the operator; `repair --to float16` keeps in float32 what \

@@ -27,7 +27,7 @@ pub use call::{Call, CallError, as_taken};
 pub use error::{Failure, ProbeError};
 use evaluation::Evaluation;
 pub use inspect::Probe;
-pub use overflow::OverflowSearch;
+pub use overflow::{OverflowSearch, PastRange};
 use sessions::Sessions;
 pub use spool::{Spool, Spooled};
 pub use summary::Summary;

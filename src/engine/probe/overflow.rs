@@ -33,6 +33,14 @@ pub struct OverflowSearch {
     pub unchecked: Vec<Unchecked>,
 }
 
+#[derive(Default)]
+pub struct PastRange {
+    /// In the order in which the values are made, and each once.
+    pub overflows: Vec<Blame>,
+    /// The first division by what rounding has made 0.
+    pub underflow: Option<Blame>,
+}
+
 struct Searcher<'a> {
     call: &'a Call,
     typed: Typed,
@@ -41,17 +49,28 @@ struct Searcher<'a> {
     is_mixed: bool,
     /// By value: whether a mask has lowered some of its elements. Those may fall to -inf without harm.
     is_masked: TiVec<ValueId, bool>,
-    found: Option<Blame>,
+    stops_at_first: bool,
+    found: Vec<Blame>,
     by_zero: Vec<ByZero>,
 }
 
 impl OverflowSearch {
     /// `None` without emulation. Where the probe fails, the invocation is noted as unchecked.
     pub fn find(&mut self, call: &Call, context: &Context) -> Result<Option<Blame>, Cancelled> {
+        let found = self.search_or_note(call, true, context)?;
+        Ok(found.overflows.into_iter().next().or(found.underflow))
+    }
+
+    /// The same, but it goes on past the first.
+    pub fn find_all(&mut self, call: &Call, context: &Context) -> Result<PastRange, Cancelled> {
+        self.search_or_note(call, false, context)
+    }
+
+    fn search_or_note(&mut self, call: &Call, stops_at_first: bool, context: &Context) -> Result<PastRange, Cancelled> {
         let Some(emulation) = context.settings.sparing_float32(call.is_auxiliary).emulation else {
-            return Ok(None);
+            return Ok(PastRange::default());
         };
-        let searched = self.search(call, emulation, context);
+        let searched = self.search(call, emulation, stops_at_first, context);
         context.check_cancelled()?;
         Ok(searched.unwrap_or_else(|error| {
             let what = format!("overflows inside {}", call.title);
@@ -60,11 +79,17 @@ impl OverflowSearch {
             if self.unchecked.iter().all(|earlier| earlier.why != why) {
                 self.unchecked.push(Unchecked::new(what, why));
             }
-            None
+            PastRange::default()
         }))
     }
 
-    fn search(&mut self, call: &Call, emulation: Emulation, context: &Context) -> Result<Option<Blame>, ProbeError> {
+    fn search(
+        &mut self,
+        call: &Call,
+        emulation: Emulation,
+        stops_at_first: bool,
+        context: &Context,
+    ) -> Result<PastRange, ProbeError> {
         let graph = &call.graph;
         let prober = self.prober.get(call.size_class(), || {
             let mut context = context.clone();
@@ -79,16 +104,18 @@ impl OverflowSearch {
             typed,
             emulation,
             is_masked: ti_vec![false; graph.values.len()],
-            found: None,
+            stops_at_first,
+            found: Vec::new(),
             by_zero: Vec::new(),
         };
         let swept = prober.sweep_call(call, &mut searcher);
         prober.note_closed(&mut self.unchecked);
         swept?;
-        match searcher.found {
-            Some(blame) => Ok(Some(blame)),
-            None => first_from_rounding(&searcher.by_zero, call, context),
-        }
+        let underflow = match searcher.has_enough() {
+            true => None,
+            false => first_from_rounding(&searcher.by_zero, call, context)?,
+        };
+        Ok(PastRange { overflows: searcher.found, underflow })
     }
 }
 
@@ -99,6 +126,10 @@ fn any_element(tensor: &Tensor, holds: impl Fn(f64) -> bool) -> bool {
 }
 
 impl Searcher<'_> {
+    fn has_enough(&self) -> bool {
+        self.stops_at_first && !self.found.is_empty()
+    }
+
     /// A constant that no input replaces, as the file has it, since emulation may have clamped it.
     fn weight(&self, value: ValueId) -> Option<Tensor> {
         if self.call.inputs.contains_key(&value) {
@@ -285,8 +316,13 @@ impl Visitor for Searcher<'_> {
     fn ran(&mut self, path: &NodePath, values: &Values) -> ControlFlow<()> {
         self.follow_masks(path.node, values);
         self.by_zero.extend(self.division_by_zero(path, values));
-        self.found = self.bad_operand(path, values).or_else(|| self.bad_result(path, values));
-        stop_if(self.found.is_some())
+        let blames = [self.bad_operand(path, values), self.bad_result(path, values)];
+        for blame in blames.into_iter().flatten() {
+            if self.found.iter().all(|known| known.value != blame.value) {
+                self.found.push(blame);
+            }
+        }
+        stop_if(self.has_enough())
     }
 
     /// A holder computes nothing itself.

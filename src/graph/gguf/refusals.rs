@@ -8,7 +8,7 @@ use super::{
     shapes, tensors, vocabulary,
 };
 use crate::{
-    finding::{Rule, Unchecked},
+    finding::{Rule, Unchecked, quoted},
     format::weights::{KeyChanges, KeyValue, Keys, WeightSet},
     tensor::DType,
 };
@@ -150,7 +150,7 @@ impl Refusals {
             self.refuse(
                 &GGUF_KEY,
                 &name(key::ROPE_SCALING),
-                format_args!("is {kind:.40?}, on which llama.cpp aborts"),
+                format_args!("is {}, on which llama.cpp aborts", quoted(kind)),
             );
         }
         let has_window = model.effective(key::WINDOW).is_some_and(|window| window > 0.0);
@@ -225,8 +225,10 @@ impl Refusals {
         // llama.cpp gives each empty token a name of its own.
         let mut named = tokens.iter().enumerate().filter(|(_, text)| !text.is_empty());
         if let Some((first, second)) = named.find_map(|(id, text)| Some((ids.insert(text, id)?, id))) {
-            let what =
-                format!("has {:.80?} twice, at {first} and at {second}, on which llama.cpp aborts", tokens[first]);
+            let what = format!(
+                "has {} twice, at {first} and at {second}, on which llama.cpp aborts",
+                quoted(&tokens[first])
+            );
             self.refuse(&GGUF_VOCABULARY, TOKENS, what);
         }
         let name = keys.text(NAME).unwrap_or_default();
@@ -235,8 +237,10 @@ impl Refusals {
                 .into_iter()
                 .find(|wanted| !tokens.iter().any(|token| token == wanted))
         {
-            let what =
-                format!("is {name:.80?}, so llama.cpp takes it for Phi-3, and refuses it for lack of `{absent}`");
+            let what = format!(
+                "is {}, so llama.cpp takes it for Phi-3, and refuses it for lack of `{absent}`",
+                quoted(name)
+            );
             self.refuse(&GGUF_VOCABULARY, NAME, what);
         }
         let count = tokens.len();

@@ -109,6 +109,15 @@ impl Emulation {
         Ok(Draft::with_proto(model, typed.rewrite(&self.precision_of(&typed))?).finish())
     }
 
+    /// The graph in float32, in which only the chosen ones of its 16-bit values are rounded. It must have no functions.
+    pub fn rounding_only(typed: &Typed, is_chosen: impl Fn(ValueId) -> bool) -> Result<Model, EmulationError> {
+        let mut precision = Self::declared(DType::F16).precision_of(typed);
+        for (value, through) in precision.rounded.iter_mut_enumerated() {
+            through.take_if(|_| !is_chosen(value));
+        }
+        Ok(Draft::with_proto(&typed.graph.model, typed.rewrite(&precision)?).finish())
+    }
+
     fn precision_of(self, typed: &Typed) -> Precision {
         let is_mixed = self.is_mixed(&typed.graph, &typed.types);
         let through = |value: ValueId| {

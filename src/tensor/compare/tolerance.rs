@@ -188,6 +188,13 @@ pub mod cause {
     /// How far a state may move between two calls and still be the same, as after a pass through float16.
     pub const SAME_STATE: f64 = 0.02;
 
+    /// Values are taken to spread by at least this share of their mean, so that float16's rounding is small against it.
+    pub const LEAST_HALF_SPREAD: f64 = 0.02;
+    /// Nor by less than this. A tenth of it is about the least number that float16 holds in full.
+    pub const SMALL_FOR_HALVES: f64 = 1e-3;
+    /// A run that is off by this share of what an overflow does has met it.
+    pub const SHARE_OF_OVERFLOW: f64 = 0.3;
+
     /// Up to these, quantising costs what it usually does. Past them, the model no longer does its task.
     pub const LEAST_AGREEMENT: f64 = 0.8;
     pub const LEAST_COSINE: f64 = 0.9;

@@ -103,6 +103,9 @@ def healthy() -> Iterator[Case]:
     yield Case("healthy sampling of a trained model", DecodingLoop(family="stories", choose=drawn))
     yield Case("healthy prompt in chunks", replace(ONE, lengths=(10,), prefill=4))
     yield Case("healthy prompts one after another", replace(ONE, prompts=3))
+    yield Case(
+        "healthy prompts that take turns", replace(ONE, edit_prompt=lambda ids: ids[:5], prompts=2, takes_turns=True)
+    )
 
 
 def cases() -> list[Case]:

@@ -54,11 +54,15 @@ class DecodingLoop:
     positions: Callable[[np.ndarray, int], np.ndarray] = counted
     choose: Callable[[np.ndarray, np.random.Generator], np.ndarray] = likeliest
     prompts: int = 1
+    takes_turns: bool = False
+    """Whether the calls of the prompts alternate, as in a server."""
 
     def __call__(self, bench: Bench) -> Arguments:
         tokenizer = self.install(bench)
         session = bench.session()
-        return [bench.record([call for _ in range(self.prompts) for call in self.decode(bench, session, tokenizer)])]
+        loops = [list(self.decode(bench, session, tokenizer)) for _ in range(self.prompts)]
+        groups = map(list, zip(*loops, strict=True)) if self.takes_turns else loops
+        return [bench.record([call for group in groups for call in group])]
 
     def install(self, bench: Bench) -> Tokenizer:
         if self.family != "stories":

@@ -82,6 +82,8 @@ class PictureProgram:
     is_port_float16: bool = False
     is_scaled_inside: bool = False
     """Whether the graph does a part of the scaling, which its folder does not say."""
+    warms_up: bool = False
+    """Whether a call with random levels comes first."""
     names_image: bool = False
     """Whether `diagnose` gets the first picture with `--image`."""
 
@@ -91,7 +93,8 @@ class PictureProgram:
         pictures = [self.scene(bench.random) for _ in range(self.rows)]
         rows = [self.arrange(self.scale(self.edit(self.crop(picture)))).reshape(shape) for picture in pictures]
         batch = np.ascontiguousarray(rows, np.float16 if self.is_port_float16 else np.float32)
-        record = bench.record([{"pixel_values": self.write(batch)}])
+        dummies = [bench.random.integers(0, 255, batch.shape).astype(batch.dtype)] if self.warms_up else []
+        record = bench.record([{"pixel_values": values} for values in (*dummies, self.write(batch))])
         if not self.names_image:
             return [record]
         pictures[0].save(bench.folder / "picture.png")

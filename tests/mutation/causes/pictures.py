@@ -79,6 +79,7 @@ def mistakes_seen_in_the_values() -> Iterator[Case]:
     yield Case("big-endian", replace(RIGHT, write=byte_swapped), BYTES)
     yield Case("bytes in a buffer of floats", replace(RIGHT, scale=unchanged, write=as_raw_bytes), BYTES)
     yield Case("unscaled in float16", replace(RIGHT, scale=unchanged, is_port_float16=True), SCALE)
+    yield Case("unscaled after a warm-up", replace(RIGHT, scale=unchanged, warms_up=True), replace(SCALE, iteration=1))
     yield Case("an unscaled screenshot", replace(RIGHT, scale=unchanged, scene=scenes.screenshot), SCALE)
     unscaled = replace(interleaved, scale=unchanged)
     yield Case("interleaved and unscaled", unscaled, replace(LAYOUT, other_rules=(SCALE.rule,)))
@@ -126,6 +127,7 @@ def healthy() -> Iterator[Case]:
     yield Case(
         "healthy Lanczos", replace(WITH_IMAGE, crop=lambda picture: centre(shrunk(picture, Image.Resampling.LANCZOS)))
     )
+    yield Case("healthy after a warm-up", replace(WITH_IMAGE, warms_up=True))
     yield Case("healthy augmentation", replace(WITH_IMAGE, write=with_mirrored_row))
     yield Case("healthy scaling in the graph", replace(RIGHT, scale=WRONG_SCALES["from 0 to 1"], is_scaled_inside=True))
     yield Case("healthy float16", replace(RIGHT, is_port_float16=True))

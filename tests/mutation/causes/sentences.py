@@ -33,6 +33,8 @@ class SentenceProgram:
     """Takes and gives the ids, the mask and the types."""
     prompt: Callable[[str], str] | None = None
     """Makes `--prompt` of the first row's text."""
+    warm_up: Callable[[np.random.Generator], np.ndarray] | None = None
+    """Gives the ids of a call before the real one."""
 
     def __call__(self, bench: Bench) -> Arguments:
         tokenizer = texts.install_encoder(bench)
@@ -42,7 +44,11 @@ class SentenceProgram:
         ids, mask = texts.padded(rows), texts.padded([[1] * len(row) for row in rows])
         types = texts.padded([encoding.type_ids for encoding in encoded]) if self.is_pair else np.zeros_like(ids)
         tensors = self.edit_call(ids, mask, types) if self.edit_call else (ids, mask, types)
-        record = bench.record([{port: tensors[place] for place, port in enumerate(PORTS)}])
+        calls = [tensors]
+        if self.warm_up:
+            dummy = self.warm_up(bench.random)
+            calls.insert(0, (dummy, np.ones_like(dummy), np.zeros_like(dummy)))
+        record = bench.record([dict(zip(PORTS, call, strict=True)) for call in calls])
         return [record, "--prompt", self.prompt(sentences[0])] if self.prompt else [record]
 
 
@@ -63,6 +69,14 @@ def of_prompted_pair(is_swapped: bool, bench: Bench) -> Arguments:
     return [record, "--prompt", query, "--prompt", passage]
 
 
+def ones(random: np.random.Generator) -> np.ndarray:
+    return np.ones((1, 16), np.int64)
+
+
+def any_ids(random: np.random.Generator) -> np.ndarray:
+    return random.integers(5, VOCABULARY_SIZE, (1, 24))
+
+
 def cases() -> Iterator[Case]:
     yield Case("no special tokens", of_ids(lambda ids: ids[1:-1]), TOKENS)
     yield Case("no end token", of_ids(lambda ids: ids[:-1]), TOKENS)
@@ -81,7 +95,12 @@ def cases() -> Iterator[Case]:
     yield Case("a mask of all zeros", of_padded_batch(lambda ids, mask, types: (ids, 0 * mask, types)), MASK)
     yield Case("an inverted mask", of_padded_batch(lambda ids, mask, types: (ids, 1 - mask, types)), MASK)
     yield Case("mask and types swapped", of_padded_batch(lambda ids, mask, types: (ids, types, mask)), MASK)
+    yield Case(
+        "no special tokens after a warm-up", SentenceProgram(edit_ids=lambda ids: ids[1:-1], warm_up=ones), TOKENS
+    )
 
+    yield Case("healthy after a warm-up with ones", SentenceProgram(warm_up=ones, prompt=str))
+    yield Case("healthy after a warm-up with any ids", SentenceProgram(warm_up=any_ids))
     yield Case("healthy with its prompt", SentenceProgram(prompt=str))
     yield Case("healthy padded batch", SentenceProgram(lengths=(4, 9, 1)))
     yield Case("healthy pairs", SentenceProgram(lengths=(7, 3), is_pair=True))

@@ -55,6 +55,7 @@ class SoundProgram:
     mixes_down: bool = True
     divisor: int = FULL_SCALE
     chunks: int = 1
+    is_big_endian: bool = False
     reads_as_integers: bool = False
     """Whether the floats' bytes are taken for 16-bit samples."""
     names_audio: bool = True
@@ -66,6 +67,8 @@ class SoundProgram:
         frames = np.outer(speech(bench.random), [1, 0.7][: self.channels])
         frames = np.round(self.volume * FULL_SCALE * frames)
         write_wave(bench.folder / "sound.wav", frames)
+        if self.is_big_endian:
+            frames = frames.astype(np.int16).byteswap()
         frames = frames[:: FILE_RATE // self.rate] / self.divisor
         samples = (frames.mean(1) if self.mixes_down else frames.ravel()).astype(np.float32)
         if self.reads_as_integers:
@@ -82,6 +85,7 @@ def cases() -> Iterator[Case]:
     yield Case("not resampled", SoundProgram(rate=FILE_RATE), rate)
     yield Case("at 8 kHz, in chunks", SoundProgram(rate=8000, chunks=20), rate)
     yield Case("interleaved stereo", SoundProgram(channels=2, mixes_down=False), layout)
+    yield Case("big-endian samples", SoundProgram(is_big_endian=True, names_audio=False), Cause("input/bytes"))
     yield Case("floats read as integers", SoundProgram(reads_as_integers=True), Cause("input/bytes"))
 
     yield Case("healthy stereo, mixed down", SoundProgram(channels=2))

@@ -5,7 +5,7 @@ use std::iter::zip;
 use super::{Lab, Observed, is_cache_name, named};
 use crate::{
     engine::pipeline::{Label, Legend, Request, TaskAnswer},
-    finding::listed,
+    finding::{listed, quoted},
     tensor::{
         self, Distance, NamedTensors, Tensor, brief,
         compare::{logit_error, tolerance::cause::NOTICEABLE},
@@ -140,7 +140,7 @@ fn of_answers(before: TaskAnswer, after: TaskAnswer, row: usize) -> Option<Strin
             Some(in_place_of(top(&after)?, top(&before)?))
         }
         (Transcript { text: before, .. }, Transcript { text: after, .. }) => {
-            (before != after).then(|| format!("it hears {after:.80?} in place of {before:.80?}"))
+            (before != after).then(|| format!("it hears {} in place of {}", quoted(&after), quoted(&before)))
         }
         (Boxes(before), Boxes(after)) => {
             let [before, after] = [before, after].map(|found| listed(found.iter().map(|one| &one.label.label)));

@@ -19,10 +19,10 @@ use crate::{
     format::onnx::Model,
     graph::{
         operators::{GraphError, Operators},
-        precision::{Emulation, Rounding, unrounded},
+        precision::{EmulationError, Rounding, unrounded},
         workflow::{ComponentId, Program},
     },
-    tensor::{DType, NamedTensors},
+    tensor::NamedTensors,
 };
 
 /// Why an experiment gave no answer. It says nothing against the model, so what it was for is left unchecked.
@@ -44,6 +44,8 @@ pub enum LabError {
     Load(#[from] RunError),
     #[error(transparent)]
     Rewrite(#[from] GraphError),
+    #[error(transparent)]
+    Emulation(#[from] EmulationError),
 }
 
 /// Which form of a graph an experiment runs.
@@ -52,8 +54,6 @@ pub enum Form {
     AsItIs,
     /// In float32 on the CPU, with no activation quantised.
     Unrounded,
-    /// With each float16 value really rounded, as on a GPU.
-    InHalfPrecision,
 }
 
 pub struct Lab {
@@ -66,21 +66,14 @@ pub struct Lab {
     roundings: HashMap<ComponentId, Rounding>,
     unrounded_graphs: HashMap<ComponentId, Arc<Operators>>,
     unrounded_sessions: Sessions,
-    half_precision_sessions: Sessions,
 }
 
 impl Lab {
     pub fn new(debugger: Debugger, request: &Request) -> Self {
         let context = debugger.context();
         let exact = context.with_settings(context.settings.without_rounding());
-        let emulating = context.with_settings(Settings {
-            provider: "cpu".into(),
-            emulation: Some(Emulation::declared(DType::F16)),
-            ..context.settings.clone()
-        });
         Self {
             unrounded_sessions: Sessions::new(debugger.program().clone(), exact),
-            half_precision_sessions: Sessions::new(debugger.program().clone(), emulating),
             debugger,
             obstacle: None,
             request: request.clone(),
@@ -137,7 +130,7 @@ impl Lab {
 
     pub fn graph_in(&mut self, form: Form, call: &Observed) -> Result<Arc<Operators>, LabError> {
         let graph = self.graph(call).ok_or(LabError::NoGraph)?;
-        if form != Form::Unrounded {
+        if form == Form::AsItIs {
             return Ok(graph);
         }
         if let Some(op) = &self.rounding(call).remains_in {
@@ -168,19 +161,38 @@ impl Lab {
         match form {
             Form::AsItIs => self.context().clone(),
             Form::Unrounded => self.unrounded_sessions.context.clone(),
-            Form::InHalfPrecision => self.half_precision_sessions.context.clone(),
         }
     }
 
     /// Gives every output of the call's graph, on these inputs.
     pub fn run(&mut self, form: Form, call: &Observed, inputs: &NamedTensors) -> Result<NamedTensors, LabError> {
+        let feed = self.feed(form, call, inputs)?;
+        feed.run_in(match form {
+            Form::AsItIs => &mut self.debugger.invoker.sessions,
+            Form::Unrounded => &mut self.unrounded_sessions,
+        })
+    }
+
+    /// The same on the CPU, with a model that has that graph's ports. Its session is not kept.
+    pub fn run_on(&mut self, model: Model, call: &Observed, inputs: &NamedTensors) -> Result<NamedTensors, LabError> {
+        let context = self.context().with_settings(Settings {
+            provider: "cpu".into(),
+            emulation: None,
+            ..self.context().settings.clone()
+        });
+        let mut sessions = Sessions::new(self.program().clone(), context);
+        sessions.substitute(call.component, model.into());
+        self.feed(Form::AsItIs, call, inputs)?.run_in(&mut sessions)
+    }
+
+    fn feed(&mut self, form: Form, call: &Observed, inputs: &NamedTensors) -> Result<Feed, LabError> {
         if let Some(obstacle) = &self.obstacle {
             return Err(LabError::Obstacle(obstacle.clone()));
         }
         if call.never_returned() {
             return Err(LabError::Crashed);
         }
-        let (inputs, names): (NamedTensors, Vec<String>) = match self.graph_in(form, call) {
+        let (inputs, wanted) = match self.graph_in(form, call) {
             Ok(graph) => {
                 let taken = inputs
                     .iter()
@@ -195,16 +207,23 @@ impl Lab {
             }
             Err(error) => return Err(error),
         };
-        let interrupt = self.context().interrupt().clone();
-        let sessions = match form {
-            Form::AsItIs => &mut self.debugger.invoker.sessions,
-            Form::Unrounded => &mut self.unrounded_sessions,
-            Form::InHalfPrecision => &mut self.half_precision_sessions,
-        };
-        let given = inputs.iter().map(|(name, tensor)| (&**name, tensor));
-        let outputs = sessions
-            .get(call.component)?
-            .run(given, names.iter().map(String::as_str), &interrupt)?;
-        Ok(names.into_iter().zip(outputs).collect())
+        Ok(Feed { component: call.component, inputs, wanted })
+    }
+}
+
+/// One call as a session takes it.
+struct Feed {
+    component: ComponentId,
+    inputs: NamedTensors,
+    wanted: Vec<String>,
+}
+
+impl Feed {
+    fn run_in(self, sessions: &mut Sessions) -> Result<NamedTensors, LabError> {
+        let interrupt = sessions.context.interrupt().clone();
+        let given = self.inputs.iter().map(|(name, tensor)| (&**name, tensor));
+        let wanted = self.wanted.iter().map(String::as_str);
+        let outputs = sessions.get(self.component)?.run(given, wanted, &interrupt)?;
+        Ok(self.wanted.into_iter().zip(outputs).collect())
     }
 }

@@ -181,6 +181,13 @@ impl<'a> TokenCall<'a> {
         self.call.input(USES_CACHE).and_then(|flag| flag.booleans()) == Some(vec![false])
     }
 
+    /// Of a recorded call: the earlier one whose cache it is fed, if that is unchanged.
+    pub fn cache_source(&self) -> Option<usize> {
+        let past = self.pasts.first()?;
+        let place = self.call.input_outlines().iter().position(|port| port.name == past.name)?;
+        Some(self.call.source_of(place)?.entry)
+    }
+
     /// How many new tokens each row has.
     pub fn count(&self) -> usize {
         self.ids.width()

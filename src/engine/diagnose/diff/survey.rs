@@ -19,7 +19,7 @@ use crate::{
         pipeline::{Sample, Samples, TaskAnswer},
         run::outputs::{self, OutputView},
     },
-    finding::{Checks, Finding, Unchecked, listed},
+    finding::{Checks, Finding, Unchecked, listed, quoted},
     tensor::compare::{Measure, Tolerance, compare},
 };
 
@@ -115,8 +115,10 @@ impl Survey {
                 .and_then(|(a, b)| if apart.0 { None } else { other_names(a, b) });
             if let Some([of_a, of_b]) = &names {
                 let message = format!(
-                    "on {} the tensors agree, but A reads them as {of_a:.80?} and B as {of_b:.80?}",
-                    in_a.label
+                    "on {} the tensors agree, but A reads them as {} and B as {}",
+                    in_a.label,
+                    quoted(of_a),
+                    quoted(of_b)
                 );
                 self.misnaming.get_or_insert(Finding::error(&DIFF_NAMES, message));
             }

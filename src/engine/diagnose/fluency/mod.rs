@@ -6,7 +6,7 @@ use crate::{
         debugger::{Debugger, Unfinished},
         pipeline::{CHAT, Generated, PROMPT, Request, SYSTEM, TokenGenerator},
     },
-    finding::{Finding, Rule},
+    finding::{Finding, Rule, quoted},
     tensor::rows,
 };
 
@@ -88,7 +88,7 @@ fn examine(case: &mut Case) -> Outcome {
         let proof =
             format!("a plain English sentence costs it {surprise:.1} nats a token, and a uniform guess {uniform:.1}");
         let help = "give the checkpoint with --reference, to find the tensor, the key or the tokenizer at fault";
-        let message = format!("the model does not know English: it writes {:.60?}", generator.text(&own.tokens));
+        let message = format!("the model does not know English: it writes {}", quoted(&generator.text(&own.tokens)));
         examined
             .findings
             .push(Finding::error(&TEXT_NONSENSE, message).proved(proof).help(help.to_owned()));

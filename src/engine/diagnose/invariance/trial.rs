@@ -106,7 +106,7 @@ impl Trial<'_> {
         };
         let exact = match form {
             Form::Unrounded => self.measure(subject, form, &is_excused)?,
-            Form::AsItIs | Form::InHalfPrecision => None,
+            Form::AsItIs => None,
         };
         let mut gap = match exact {
             Some(exact) if exact.error <= INVARIANT => return Ok(Ruling::Rounding(gap)),

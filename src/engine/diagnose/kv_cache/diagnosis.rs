@@ -15,7 +15,7 @@ use crate::{
         pipeline::Pipeline,
         run::Run,
     },
-    finding::{Printout, Unchecked},
+    finding::{Printout, Unchecked, quoted},
 };
 
 static FLAG: Parameter = Parameter::new(
@@ -97,8 +97,8 @@ impl Survey for Generation {
         let check = check_cache(debugger, generator, &generated)?;
         let tokens: Vec<_> = generated.tokens.iter().map(|&id| generator.piece(id)).collect();
 
-        let quoted = format!("{:?}", tokens.concat());
-        let topic = Topic::titled(format!("checking the cache, on the text {quoted:.200}")).told_apart_by(&tokens);
+        let text = quoted(&tokens.concat());
+        let topic = Topic::titled(format!("checking the cache, on the text {text}")).told_apart_by(&tokens);
         let findings = Vec::from_iter(check.finding());
         let diagnosed =
             Diagnosed::judged(check.summary(), check.checks.clone(), findings, CacheReport { check, tokens });

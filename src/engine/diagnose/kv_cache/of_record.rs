@@ -34,12 +34,15 @@ pub fn check(record: &Arc<Record>, replaying: &Debugger) -> Result<Diagnosed, Di
     });
 
     let (verdict, reason) = examined.verdict();
-    let summary = match verdict {
+    let summary = match &verdict {
         Verdict::Unchecked(_) => format!("the KV cache is unchecked: {reason}"),
         _ => reason,
     };
-    let mut checks = Checks::default();
-    checks.add(recorded::WHAT, verdict);
+    let checks = Checks {
+        passed: usize::from(verdict == Verdict::Passed),
+        failed: usize::from(verdict == Verdict::Failed),
+        unchecked: examined.unchecked,
+    };
     let invocation = examined.findings.first().and_then(|finding| finding.scene.as_ref()?.invocation);
     let report = RecordedCache { summary: summary.clone(), invocation };
     Ok(Diagnosed {

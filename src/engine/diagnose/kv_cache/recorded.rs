@@ -22,6 +22,9 @@ use crate::{
 
 /// A fresh pass over a longer text gives more logits than is worth holding.
 const LONGEST_TEXT: usize = 512;
+/// Each costs two passes over its text.
+const MOST_LOOPS: usize = 4;
+const MOST_OPEN_LOOPS: usize = 64;
 pub const WHAT: &str = "the KV cache";
 
 /// The calls that decode one text.
@@ -33,31 +36,8 @@ struct Loop<'a> {
 }
 
 impl<'a> Loop<'a> {
-    /// The first that has more than one call, of one row with no padding.
-    fn find(calls: &'a [Observed], lab: &mut Lab) -> Option<Self> {
-        let mut found: Option<Self> = None;
-        for call in calls.iter().filter(|call| !call.has_failed()) {
-            let Some(tokens) = TokenCall::read(call, lab).filter(|tokens| tokens.is_decoder) else {
-                continue;
-            };
-            let is_simple =
-                tokens.ids.rows.len() == 1 && tokens.is_plain() && tokens.shown(0).iter().all(|&shown| shown);
-            match &mut found {
-                Some(own) if is_simple && tokens.cached == own.text.len() && tokens.total() <= LONGEST_TEXT => {
-                    own.text.extend(&tokens.ids.rows[0]);
-                    own.steps.push(tokens);
-                }
-                Some(own) if own.steps.len() > 1 => break,
-                _ if is_simple && tokens.cached == 0 => {
-                    found = Some(Self {
-                        text: tokens.ids.rows[0].clone(),
-                        steps: vec![tokens],
-                    })
-                }
-                _ => found = None,
-            }
-        }
-        found.filter(|own| own.steps.len() > 1)
+    fn last(&self) -> &TokenCall<'a> {
+        self.steps.last().expect("a loop begins with a step")
     }
 
     /// The outputs of the first call's graph for the first `length` tokens.
@@ -106,12 +86,9 @@ impl<'a> Loop<'a> {
         // Under LongRoPE a longer pass gives every token other logits, so only the token's own pass counts.
         let own_pass = self.fresh(lab, Form::AsItIs, step.total())?;
         let error = Self::error(&recorded(step), &own_pass, 0).unwrap_or(0.0);
-        let agrees = format!("the logits of {} agree with a fresh pass", counted(self.steps.len() - 1, "cached call"));
         if error.is_nan() {
             examined.leave(WHAT, "the logits are not finite");
-        } else if error <= cache::HARMLESS_ROUNDING {
-            examined.pass(agrees);
-        } else {
+        } else if error > cache::HARMLESS_ROUNDING {
             self.blame(lab, step, error, examined)?;
         }
         Ok(())
@@ -137,14 +114,13 @@ impl<'a> Loop<'a> {
             let help = "the graph is at fault, and `run FOLDER --check-cache` names the layer".to_owned();
             Finding::error(&TEXT_CACHE, symptom).proved(proof).help(help)
         } else if rounds && error < cause::MAY_BE_ROUNDING.max(2.0 * noise) {
-            let agrees =
-                format!("but for rounding, which makes {}, a cached call agrees with a fresh pass", percent(error));
-            examined.pass(agrees);
+            examined.pass(format!("rounding makes a difference of {}", percent(error)));
             return Ok(());
         } else {
             let proof = "fed the cache, the mask and the positions as they should be, it agrees".to_owned();
-            let help = "the program is at fault: feed each `present` output, as it is, to its `past` input".to_owned();
-            Finding::error(&INPUT_CACHE, symptom).proved(proof).help(help)
+            let help =
+                "the program is at fault: feed each `present` back unchanged, and count the mask and positions on";
+            Finding::error(&INPUT_CACHE, symptom).proved(proof).help(help.to_owned())
         };
         examined
             .findings
@@ -153,23 +129,79 @@ impl<'a> Loop<'a> {
     }
 }
 
-pub fn examine(calls: &[Observed], lab: &mut Lab) -> Outcome {
-    let mut examined = Examined::new(Rank::Cache);
-    match Loop::find(calls, lab) {
-        Some(found) => {
-            if let Err(error) = found.judge(lab, &mut examined) {
-                examined.leave(WHAT, error.to_string());
+/// The loops of one row with no padding that have more than one call. A program may take turns between them.
+struct Loops<'a> {
+    found: Vec<Loop<'a>>,
+    /// All that read a cache, whether they are in one of those or not.
+    cached_calls: usize,
+}
+
+impl<'a> Loops<'a> {
+    fn of(calls: &'a [Observed], lab: &mut Lab) -> Self {
+        let mut loops = Self { found: Vec::new(), cached_calls: 0 };
+        for call in calls.iter().filter(|call| !call.has_failed()) {
+            if let Some(tokens) = TokenCall::read(call, lab).filter(|tokens| tokens.is_decoder) {
+                loops.add(tokens);
             }
         }
-        None if calls
-            .iter()
-            .any(|call| TokenCall::read(call, lab).is_some_and(|tokens| tokens.cached > 0)) =>
-        {
-            let why = format!("only a loop of one row, with no padding and at most {LONGEST_TEXT} tokens, is followed");
-            examined.leave(WHAT, why);
-        }
-        None => {}
+        loops.found.retain(|own| own.steps.len() > 1);
+        loops
     }
-    lab.check_cancelled()?;
+
+    fn add(&mut self, tokens: TokenCall<'a>) {
+        self.cached_calls += usize::from(tokens.cached > 0);
+        let is_simple = tokens.ids.rows.len() == 1 && tokens.is_plain() && tokens.shown(0).iter().all(|&shown| shown);
+        if !is_simple || tokens.total() > LONGEST_TEXT {
+            return;
+        }
+        if tokens.cached == 0 {
+            if self.found.len() == MOST_OPEN_LOOPS {
+                self.found.retain(|own| own.steps.len() > 1);
+            }
+            if self.found.len() < MOST_OPEN_LOOPS {
+                let text = tokens.ids.rows[0].clone();
+                self.found.push(Loop { text, steps: vec![tokens] });
+            }
+        } else if let Some(own) = self.continued_by(&tokens) {
+            own.text.extend(&tokens.ids.rows[0]);
+            own.steps.push(tokens);
+        }
+    }
+
+    /// A cache that the program has changed is known only by its length, so that must fit one loop alone.
+    fn continued_by(&mut self, tokens: &TokenCall) -> Option<&mut Loop<'a>> {
+        let source = tokens.cache_source();
+        let mut fitting = self.found.iter_mut().filter(|own| {
+            own.text.len() == tokens.cached && source.is_none_or(|source| source == own.last().call.index)
+        });
+        fitting.next().filter(|_| fitting.next().is_none())
+    }
+}
+
+pub fn examine(calls: &[Observed], lab: &mut Lab) -> Outcome {
+    let mut examined = Examined::new(Rank::Cache);
+    let loops = Loops::of(calls, lab);
+    let mut followed = 0;
+    for own in loops.found.iter().take(MOST_LOOPS) {
+        followed += own.steps.len() - 1;
+        if let Err(error) = own.judge(lab, &mut examined) {
+            examined.leave(WHAT, error.to_string());
+        }
+        lab.check_cancelled()?;
+        if examined.has_failed() {
+            return Ok(Some(examined));
+        }
+    }
+    if followed > 0 && examined.unchecked.is_empty() {
+        examined.pass(format!("a fresh pass gives the logits of {}", counted(followed, "cached call")));
+    }
+    if followed < loops.cached_calls {
+        let what = format!("{WHAT} in {} of {}", loops.cached_calls - followed, counted(loops.cached_calls, "call"));
+        let why = format!(
+            "only {MOST_LOOPS} loops are followed, while each has one row, no padding, at most {LONGEST_TEXT} tokens \
+             and the cache of its call before"
+        );
+        examined.leave(what, why);
+    }
     Ok(examined.unless_idle())
 }

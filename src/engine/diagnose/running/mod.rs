@@ -15,7 +15,7 @@ use crate::{
         probe::Probe,
     },
     finding::{Finding, Scene, in_iteration},
-    tensor::{DType, counted},
+    tensor::counted,
 };
 
 pub const RUN: Examination = Examination { name: "run", examine };
@@ -58,20 +58,7 @@ fn examine(case: &mut Case) -> Outcome {
             counted(lab.debugger.now.run.invocations, "invocation")
         )),
     }
-    note_half_precision(lab, &case.calls, &mut examined);
     Ok(Some(examined))
-}
-
-/// The CPU provider computes most of float16 in float32, and so hides the overflow that a GPU would have.
-fn note_half_precision(lab: &Lab, calls: &[Observed], examined: &mut Examined) {
-    let has_halves = |call: &&Observed| {
-        let is_half = |dtype| dtype == Some(DType::F16);
-        lab.model(call)
-            .is_some_and(|model| model.graph.initializer.iter().any(|weight| is_half(weight.dtype())))
-    };
-    if lab.context().settings.is_plain_cpu() && Case::first_calls(calls, 1).iter().any(has_halves) {
-        examined.leave("float16 as a GPU computes it", "add --emulate float16");
-    }
 }
 
 fn probe(call: &Observed, lab: &mut Lab) -> Option<Probe> {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{failure, nonfinite, note_half_precision};
+use super::{failure, nonfinite};
 use crate::{
     engine::{
         context::Cancelled,
@@ -39,7 +39,6 @@ pub fn examine(record: &Record, calls: &[Observed], lab: &mut Lab, examined: &mu
     if !examined.has_failed() {
         replay(record, calls, lab, examined)?;
     }
-    note_half_precision(lab, calls, examined);
     Ok(())
 }
 

@@ -59,6 +59,9 @@ struct Tally<'a> {
     /// Held back too: beside a picture that is framed rightly, a flip or another crop is an augmentation.
     reframed: Option<(&'a Observed, Suspicion)>,
     framed_rightly: usize,
+    /// Held back too: beside a real picture, random levels only warm the model up.
+    of_noise: Option<(&'a Observed, Suspicion)>,
+    has_real_picture: bool,
     /// Those that are black nearly all over.
     black: usize,
     searches: usize,
@@ -193,7 +196,8 @@ impl<'a> Tally<'a> {
             };
             self.hold_against(sources, &mut reading, &wanted);
             let is_by_range = self.count(&reading.scaling, preparation.as_ref().err());
-            let is_reframed = reading.is_reframed;
+            let Reading { is_reframed, is_noise, .. } = reading;
+            self.has_real_picture |= !is_noise;
             self.framed_rightly += usize::from(reading.order.is_some() && !is_reframed);
             self.black += usize::from(reading.is_black());
             self.first_call.get_or_insert(call);
@@ -213,7 +217,9 @@ impl<'a> Tally<'a> {
                 changes: Some(vec![(port.into(), right)]),
                 focus: Focus::Whole,
             };
-            if is_only_by_range {
+            if is_noise {
+                self.of_noise.get_or_insert((call, suspicion));
+            } else if is_only_by_range {
                 self.hold_back(call, suspicion);
             } else if is_only_reframed {
                 self.reframed.get_or_insert((call, suspicion));
@@ -266,6 +272,9 @@ impl<'a> Tally<'a> {
     }
 
     fn conclude(mut self, inquest: &mut Inquest, port: &str, sources: &[Source]) -> Result<(), Cancelled> {
+        if let Some((call, suspicion)) = self.of_noise.take().filter(|_| !self.has_real_picture) {
+            self.has_failed |= inquest.settle(call, suspicion)?;
+        }
         if let Some((call, suspicion)) = self.by_range.take() {
             self.doubt = Some("it is not made of 8-bit pixels, and is pale; give the picture with --image".into());
             if !self.has_failed && self.scaled_rightly == 0 && 2 * self.by_range_count > self.pictures {
@@ -296,21 +305,27 @@ impl<'a> Tally<'a> {
         }
         let examined = &mut inquest.examined;
         let pictures = counted(self.pictures, "picture");
+        // A wrong stride shears a picture, which only the original shows.
+        let is_lost = !sources.is_empty() && self.found_in_source == 0;
+        let layout = if is_lost { "" } else { ", layout" };
         match self.doubt {
             // One picture that is scaled rightly vouches for the arithmetic.
             Some(why) if self.scaled_rightly == 0 => {
-                examined.pass(format!("the byte order and layout of `{port}`, in {pictures}"));
+                examined.pass(format!("the byte order{} of `{port}`, in {pictures}", layout.replace(',', " and")));
                 examined.leave(format!("the normalisation of `{port}`"), why);
             }
-            _ => examined.pass(format!("the byte order, layout and normalisation of `{port}`, in {pictures}")),
+            _ => examined.pass(format!("the byte order{layout} and normalisation of `{port}`, in {pictures}")),
         }
         let what = format!("the channel order, crop and flip of `{port}`");
         let Some(Source { name, .. }) = sources.first() else {
             examined.leave(what, "give the picture that the program read with --image");
             return Ok(());
         };
-        if self.found_in_source == 0 {
-            examined.leave(what, format!("it is no part of {name} that we can find, or that is of one colour"));
+        if is_lost {
+            let why = format!(
+                "we cannot find it in {name}: it is another picture, is of one colour, or was read with a wrong stride"
+            );
+            examined.leave(format!("the layout, channel order, crop and flip of `{port}`"), why);
             return Ok(());
         }
         examined.pass(if self.knows_frame {

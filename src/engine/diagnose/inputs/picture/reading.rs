@@ -55,6 +55,8 @@ pub struct Reading {
     pub order: Option<Order>,
     /// Whether it is the original turned, or cropped otherwise than it should be.
     pub is_reframed: bool,
+    /// Whether it is random levels, with which a program may warm up.
+    pub is_noise: bool,
 }
 
 impl Wanted<'_> {
@@ -106,7 +108,8 @@ impl Reading {
             (arranging, planes) = (Some(mistake), rearranged);
         }
         let scaling = Scaling::of(&planes, &lattice, right.as_ref());
-        if planes.is_noise() && lattice.spacing().is_none() && !matches!(scaling, Scaling::Right) {
+        let is_noise = planes.is_noise();
+        if is_noise && lattice.spacing().is_none() && !matches!(scaling, Scaling::Right) {
             return None;
         }
         let (ranges, target) = match &scaling {
@@ -134,6 +137,7 @@ impl Reading {
             against_source: Vec::new(),
             order: None,
             is_reframed: false,
+            is_noise,
         })
     }
 

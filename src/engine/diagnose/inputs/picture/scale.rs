@@ -57,6 +57,9 @@ impl Scaling {
             return Self::undescribed(lattice, recipes);
         };
         if lattice.fits(right) {
+            if is_clamped(planes, right) {
+                return Self::Unknown("none of its values is below 0 and many are 0, as if it had been clamped");
+            }
             return Self::Right;
         }
         let (lowest, highest) = lowest_and_highest(lattice.levels(right));
@@ -140,6 +143,17 @@ impl Scaling {
         };
         Self::Wrong { recipe, certainty, is_by_range: true }
     }
+}
+
+/// Padding is 0 too, but in all channels at once.
+fn is_clamped(planes: &Planes, right: &Ranges) -> bool {
+    let is_centred = right.iter().all(|&range| level_of(0.0, range) > RINGING);
+    if !is_centred || planes.channels.iter().flatten().any(|&value| value < 0.0) {
+        return false;
+    }
+    let area = planes.height * planes.width;
+    let zeros_at = |place: usize| planes.channels.iter().filter(|plane| plane[place] == 0.0).count();
+    (0..area).filter(|&place| matches!(zeros_at(place), 1 | 2)).count() * 50 > area
 }
 
 /// A coarse lattice lies on many finer ones, so the coarsest says the most. Of equals, the first is taken.

@@ -124,13 +124,17 @@ fn suspicion(mistake: Mistake, port: &str, right: Option<Tensor>) -> Suspicion {
 /// Gives whether there is an error.
 fn judge_scale(inquest: &mut Inquest, port: &str, taken: &Taken, calls: &[&Observed]) -> Result<bool, Cancelled> {
     let mut unnormalised = Vec::new();
+    let mut is_all_noise = matches!(taken, Taken::Samples(_));
     for &call in calls {
         inquest.lab.check_cancelled()?;
         let Some(tensor) = call.input(port).filter(|tensor| !tensor.is_empty()) else {
             continue;
         };
         let of_scale = || match taken {
-            Taken::Samples(hearing) => scale::unscaled(port, &tensor, hearing.as_ref().ok()),
+            Taken::Samples(hearing) => {
+                let hearing = hearing.as_ref().ok();
+                scale::byte_swapped(port, &tensor, hearing).or_else(|| scale::unscaled(port, &tensor, hearing))
+            }
             Taken::Features(_) => scale::of_features(port, &tensor),
         };
         if let Some((mistake, right)) = bytes::misread(port, &tensor).or_else(of_scale)
@@ -138,6 +142,7 @@ fn judge_scale(inquest: &mut Inquest, port: &str, taken: &Taken, calls: &[&Obser
         {
             return Ok(true);
         }
+        is_all_noise = is_all_noise && scale::is_white_noise(&tensor.to_f32());
         if let Taken::Samples(Ok(hearing)) = taken {
             unnormalised.push(scale::is_unnormalised(&tensor, hearing).then_some(call));
         }
@@ -152,9 +157,16 @@ fn judge_scale(inquest: &mut Inquest, port: &str, taken: &Taken, calls: &[&Obser
             return Ok(true);
         }
     }
-    inquest
-        .examined
-        .pass(format!("the byte order and range of `{port}`, in {}", counted(calls.len(), "call")));
+    let (examined, calls) = (&mut inquest.examined, counted(calls.len(), "call"));
+    if is_all_noise {
+        examined.pass(format!("the range of `{port}`, in {calls}"));
+        examined.leave(
+            format!("the byte order of `{port}`"),
+            "it is white noise, as any sound is in the wrong one",
+        );
+    } else {
+        examined.pass(format!("the byte order and range of `{port}`, in {calls}"));
+    }
     Ok(false)
 }
 

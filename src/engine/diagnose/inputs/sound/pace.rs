@@ -268,6 +268,14 @@ impl Original {
             let help = "read the samples as the type that the file or the decoder gives";
             return Some(Mistake::evident(&INPUT_BYTES, message, help, "the samples read whole"));
         }
+        let own_rate = self.sound.rate as usize;
+        if heard.rate() == Some(own_rate) && 2 * pace.rate == own_rate {
+            let message =
+                format!("`{port}` has only every second sample of {name}, whose {own_rate} Hz the model takes");
+            let help =
+                "do not resample it; and read the samples as their own type, since one twice as wide does the same";
+            return Some(Mistake::evident(&INPUT_RATE, message, help, "all its samples"));
+        }
         if let Some(right) = heard.rate().filter(|&right| right != pace.rate) {
             let message = format!("`{port}` has {name} at {} Hz, and the model takes {right} Hz", pace.rate);
             return Some(Mistake::evident(

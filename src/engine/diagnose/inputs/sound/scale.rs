@@ -1,9 +1,10 @@
-//! The range of a sound's samples, and of Whisper's features.
+//! The range and the byte order of a sound's samples, and the range of Whisper's features.
 
+use super::LEAST_SAMPLES;
 use crate::{
     engine::{
         diagnose::inputs::{
-            rules::INPUT_SCALE,
+            rules::{INPUT_BYTES, INPUT_SCALE},
             suspicion::{Certainty, Mistake},
         },
         pipeline::Hearing,
@@ -24,6 +25,39 @@ pub fn is_like_sound(samples: &[f32]) -> bool {
     let negative = samples.iter().filter(|&&sample| sample < 0.0).count();
     let swings = (samples.len() / 5..=samples.len() * 4 / 5).contains(&negative);
     swings && cosine(samples, &samples[1..]) > 0.6
+}
+
+/// Whether a sample says nothing of the next.
+pub fn is_white_noise(samples: &[f32]) -> bool {
+    samples.iter().any(|&sample| sample != 0.0) && cosine(samples, &samples[1..]).abs() < 0.2
+}
+
+/// 16-bit samples that were read in the other byte order, with the tensor as it should be.
+pub fn byte_swapped(port: &str, tensor: &Tensor, hearing: Option<&Hearing>) -> Option<(Mistake, Option<Tensor>)> {
+    let samples = tensor.to_f32();
+    if samples.len() < LEAST_SAMPLES || is_like_sound(&samples) {
+        return None;
+    }
+    let swapped_if_divided_by = |divisor: f32| {
+        let swapped = |sample: &f32| {
+            let level = sample * divisor;
+            let is_whole = (level - level.round()).abs() < 0.01;
+            is_whole.then(|| f32::from((level.round() as i16).swap_bytes()) / FULL_SCALE)
+        };
+        samples.iter().map(swapped).collect::<Option<Vec<_>>>()
+    };
+    let divisors = [1.0, FULL_SCALE, FULL_SCALE - 1.0];
+    let right = divisors
+        .into_iter()
+        .find_map(swapped_if_divided_by)
+        .filter(|right| is_like_sound(right))?;
+    let message = format!("`{port}` is noise, and with each 16-bit sample's bytes in the other order it is a sound");
+    let help = "read the samples in their own byte order, which in a WAV file is little-endian";
+    let right = Tensor::from_f32(tensor.shape().to_vec(), right).cast(tensor.dtype());
+    Some((
+        Mistake::evident(&INPUT_BYTES, message, help, "the bytes swapped back"),
+        Some(normalised(&right, hearing)),
+    ))
 }
 
 fn normalised(tensor: &Tensor, hearing: Option<&Hearing>) -> Tensor {

@@ -5,9 +5,12 @@ use super::{
     framing::{Framing, row_name},
 };
 use crate::{
-    engine::diagnose::inputs::{
-        rules::INPUT_MASK,
-        suspicion::{Certainty, Mistake, Suspicion},
+    engine::diagnose::{
+        case::TokenCall,
+        inputs::{
+            rules::INPUT_MASK,
+            suspicion::{Certainty, Mistake, Suspicion},
+        },
     },
     tensor::{brief, counted},
 };
@@ -191,18 +194,26 @@ fn hides_text(step: &Step, row: usize, real: &[bool]) -> bool {
     hides_end || hides_start || (is_varied && (tokens.is_decoder || has_hole))
 }
 
+/// Speculative decoding reads several tokens on trial, and may then hide the last few in place of cutting its cache.
+fn rejected_drafts(earlier: &TokenCall, cache_shown: &[bool]) -> usize {
+    let drafts = if earlier.cached > 0 { earlier.count() - 1 } else { 0 };
+    cache_shown.iter().rev().take(drafts).take_while(|&&is_shown| !is_shown).count()
+}
+
 /// A decoder's mask only grows.
 pub fn against_earlier(step: &Step) -> Option<Suspicion> {
     let tokens = step.tokens;
     let mask = tokens.mask.as_ref().filter(|mask| mask.width() == tokens.total())?;
-    step.earlier
+    let earlier = step
+        .earlier
         .filter(|earlier| earlier.total() == tokens.cached && earlier.mask.is_some())?;
     let right = right_mask(step);
     // A row that has ended may be hidden from then on.
     let is_wrong = |&row: &usize| {
         let shown = tokens.shown(row);
         let may_hide_new = right.len() > 1 || tokens.count() > 1;
-        shown[..tokens.cached] != right[row][..tokens.cached] || (!may_hide_new && shown != right[row])
+        let kept = tokens.cached - rejected_drafts(earlier, &shown[..tokens.cached]);
+        shown[..kept] != right[row][..kept] || (!may_hide_new && shown[tokens.cached..] != right[row][tokens.cached..])
     };
     let row = (0..right.len()).find(is_wrong)?;
     let shown_count = |row: &[bool]| row.iter().filter(|&&is_shown| is_shown).count();

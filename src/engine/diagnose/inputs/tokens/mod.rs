@@ -6,6 +6,7 @@ mod mask;
 mod positions;
 mod prompt;
 mod vocabulary;
+mod warm_up;
 
 use std::collections::HashSet;
 
@@ -123,6 +124,10 @@ fn goes_on_from(tokens: &TokenCall, earlier: &TokenCall) -> bool {
     if tokens.ids.rows.len() != earlier.ids.rows.len() || earlier.call.has_failed() {
         return false;
     }
+    // Two texts may take turns, and be equally long.
+    if tokens.cache_source().is_some_and(|source| source != earlier.call.index) {
+        return false;
+    }
     let has_one_more = tokens.count() == earlier.count() + 1 && tokens.ids.rows[0].starts_with(&earlier.ids.rows[0]);
     tokens.cached == earlier.total() || (tokens.cached == 0 && earlier.cached == 0 && has_one_more)
 }
@@ -133,9 +138,10 @@ pub fn judge(inquest: &mut Inquest) -> Result<(), Cancelled> {
     let mut failed = HashSet::<ComponentId>::new();
     let mut judged = 0;
     let mut texts = Vec::new();
+    let warm_ups = warm_up::find(inquest);
     for call in inquest.calls {
         inquest.lab.check_cancelled()?;
-        if failed.contains(&call.component) {
+        if failed.contains(&call.component) || warm_ups.contains(&call.index) {
             continue;
         }
         let Some(tokens) = TokenCall::read(call, inquest.lab) else {

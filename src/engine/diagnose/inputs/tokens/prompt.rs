@@ -17,6 +17,7 @@ use crate::{
         },
         pipeline::{Expected, PROMPT},
     },
+    finding::quoted,
     tensor::{Tensor, counted},
 };
 
@@ -101,7 +102,7 @@ pub fn judge(inquest: &mut Inquest, calls: &[&Observed]) -> Result<(), Cancelled
         let text = rows.first().map(|row| tokenizer.decode(&row.ids, false)).unwrap_or_default();
         inquest
             .examined
-            .leave(WHAT, format!("they read {text:.60?}; give the text with --prompt"));
+            .leave(WHAT, format!("they read {}; give the text with --prompt", quoted(&text)));
     }
     if let Some((row, wanted)) = misjoined_pair(&rows, &prompts, &expected, inquest) {
         return settle(inquest, row, wanted, false).map(drop);
@@ -194,7 +195,7 @@ fn settle(inquest: &mut Inquest, row: &Row, wanted: Wanted, may_be_other_text: b
     let from_there = |ids: &[i64]| {
         let shown = &ids[parting.min(ids.len())..];
         let shown = &shown[..shown.len().min(IDS_SHOWN)];
-        format!("{:.60?} {shown:?}", tokenizer.decode(shown, false))
+        format!("{} {shown:?}", quoted(&tokenizer.decode(shown, false)))
     };
     let source = if wanted.is_chat {
         "the chat template"

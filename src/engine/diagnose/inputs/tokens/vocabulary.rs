@@ -17,7 +17,7 @@ use crate::{
         },
         pipeline::Expected,
     },
-    finding::Finding,
+    finding::{Finding, quoted},
     format::tokenizer::Tokenizer,
 };
 
@@ -85,13 +85,22 @@ pub fn foreign(step: &Step) -> Option<Suspicion> {
         let name = row_name(step, row);
         let count = words.len();
         let message = format!(
-            "{name} reads {text:.80?}, and this model's tokenizer would never make {unusual} of its {count} tokens of that"
+            "{name} reads {}, and this model's tokenizer would never make {unusual} of its {count} tokens of that",
+            quoted(&text)
         );
         let help = "tokenize with the tokenizer.json of this model; --prompt TEXT shows the ids that it gives";
         let is_framed = own.starts_with(&framing.before);
-        let right = if is_framed { usual } else { ids(tokenizer.encode(&text).ok()?) };
+        let right = if is_framed {
+            usual
+        } else {
+            ids(tokenizer.encode(&text).ok()?)
+        };
         let is_real = tokenizer.size() >= LEAST_REAL_VOCABULARY;
-        let certainty = if is_real { Certainty::IfItMatters } else { Certainty::Likely };
+        let certainty = if is_real {
+            Certainty::IfItMatters
+        } else {
+            Certainty::Likely
+        };
         let mistake = Mistake::evident(&INPUT_TOKENS, message, help, "that text tokenized anew").only(certainty);
         Some(step.retold(mistake, row, right))
     })
@@ -106,7 +115,7 @@ pub fn unknown_words(step: &Step) -> Option<Suspicion> {
     let count_in = |row: usize| step.tokens.text(row).into_iter().filter(|&id| id == unknown).count();
     let row = (0..step.tokens.ids.rows.len()).find(|&row| step.is_first && count_in(row) > 0)?;
     let text = step.expected.tokenizer().ok()?.decode(&step.tokens.text(row), false);
-    let message = format!("{} has words that the vocabulary lacks: {text:.80?}", row_name(step, row));
+    let message = format!("{} has words that the vocabulary lacks: {}", row_name(step, row), quoted(&text));
     let help = "a rare sign gives that, and so does a text that was not lower-cased; --prompt TEXT tells which";
     let mistake = Mistake::evident(&INPUT_TOKENS, message, help, "").only(Certainty::Likely);
     Some(mistake.in_port(&step.tokens.ids.port, None, step.same_focus()))

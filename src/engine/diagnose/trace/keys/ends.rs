@@ -6,7 +6,7 @@ use crate::{
         conversations::{ANSWER, TWO_QUESTIONS},
         trace::rules::TRACE_TOKENIZER,
     },
-    finding::listed,
+    finding::{listed, quoted},
     format::weights::KeyValue,
     graph::gguf::{
         Vocabulary,
@@ -28,7 +28,7 @@ pub fn judge(vocabulary: Vocabulary, source: &Source) -> Vec<JudgedKey> {
 /// `1 ("<s>")`
 fn named(source: &Source, id: Option<usize>) -> String {
     match id.map(|id| (id, source.text_of(id))) {
-        Some((id, Some(text))) => format!("{id} ({text:.40?})"),
+        Some((id, Some(text))) => format!("{id} ({})", quoted(text)),
         Some((id, None)) => id.to_string(),
         None => "none".into(),
     }

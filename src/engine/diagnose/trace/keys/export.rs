@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     engine::diagnose::trace::rules::{TRACE_METADATA, TRACE_TEMPLATE, TRACE_TOKENIZER},
-    finding::listed,
+    finding::{listed, quoted},
     format::{
         text::{CONFIG, GENAI_CONFIG, GENERATION_CONFIG, TOKENIZER_CONFIG},
         tokenizer::Tokenizer,
@@ -90,7 +90,7 @@ fn end_tokens(export: &Source, source: &Source) -> Option<JudgedKey> {
         None => match stored.iter().find(|&&id| !right.contains(&id) && source.is_ordinary(id)) {
             Some(&id) => {
                 let text = source.text_of(id).unwrap_or_default();
-                row.differs(format!("has {id} in {file}, so generation stops at the ordinary text {text:.40?}"))
+                row.differs(format!("has {id} in {file}, so generation stops at the ordinary text {}", quoted(text)))
             }
             None => row,
         },
@@ -125,7 +125,7 @@ fn tokenizer(export: &Source, source: &Source) -> JudgedKey {
     let mut ids = 0..source.tokens.len();
     if let Some(id) = ids.find(|&id| source.text_of(id).is_some_and(|text| export.text_of(id) != Some(text))) {
         let [own, of_source] = [export, source].map(|side| side.text_of(id).unwrap_or_default());
-        return row.differs(format!("has {own:.80?} as token {id}, and the checkpoint has {of_source:.80?}"));
+        return row.differs(format!("has {} as token {id}, and the checkpoint has {}", quoted(own), quoted(of_source)));
     }
     let has_same_steps = (&stored.normalizer, &stored.pre_tokenizer, &stored.post_processor, &stored.decoder)
         == (&right.normalizer, &right.pre_tokenizer, &right.post_processor, &right.decoder);

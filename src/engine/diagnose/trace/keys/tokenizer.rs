@@ -3,6 +3,7 @@
 use super::{JudgedKey, Source, Standing, ends, fixed, shown, source::Token, splitting, words::text_of_bytes};
 use crate::{
     engine::diagnose::trace::rules::TRACE_TOKENIZER,
+    finding::quoted,
     format::weights::{KeyValue, Keys},
     graph::gguf::{
         Vocabulary,
@@ -106,8 +107,8 @@ fn tokens(vocabulary: Vocabulary, source: &Source) -> JudgedKey {
         _ => token.text.replace('▁', " "),
     };
     let effect = match stored.iter().position(|other| *other == token.text) {
-        Some(other) => format!("{text:.80?} becomes token {other}, and in the checkpoint {id}"),
-        None => format!("{text:.80?} is token {id} in the checkpoint, and the file has no such token"),
+        Some(other) => format!("{} becomes token {other}, and in the checkpoint {id}", quoted(&text)),
+        None => format!("{} is token {id} in the checkpoint, and the file has no such token", quoted(&text)),
     };
     let why = format!("differs at {}: {effect}", counted(wrong.len(), "id"));
     row.differs(why)
@@ -155,7 +156,7 @@ fn types(vocabulary: Vocabulary, source: &Source) -> JudgedKey {
     let Some(&(id, stored, token, effect)) = wrong.first() else {
         return row;
     };
-    let first = format!("{:.80?} ({id}) is {} and not {}", token.text, stored.name(), token.token_type.name());
+    let first = format!("{} ({id}) is {} and not {}", quoted(&token.text), stored.name(), token.token_type.name());
     row.differs(format!("differs for {}: {first}, {effect}", counted(wrong.len(), "token")))
 }
 

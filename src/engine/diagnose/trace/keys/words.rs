@@ -9,7 +9,7 @@ use tokenizers::{
     pre_tokenizers::byte_level::ByteLevel,
 };
 
-use crate::graph::gguf::PreTokenizer;
+use crate::{finding::quoted, graph::gguf::PreTokenizer};
 
 /// Each has something that one pre-tokenizer treats otherwise than another. The plainest come first.
 pub const PROBES: [&str; 23] = [
@@ -123,6 +123,6 @@ impl Witness {
 impl std::fmt::Display for Witness {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         let [stored, source] = [&self.stored, &self.source].map(|tokens| tokens.join("|"));
-        write!(f, "{:.80?} becomes `{stored:.200}`, and in the checkpoint `{source:.200}`", self.text)
+        write!(f, "{} becomes `{stored:.200}`, and in the checkpoint `{source:.200}`", quoted(&self.text))
     }
 }
