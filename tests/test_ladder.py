@@ -340,13 +340,15 @@ def test_diagnose_finds_no_fault_in_a_written_model():
     assert done.returncode == 0, done.stdout
 
 
-def test_the_divergence_of_a_segmentation_is_over_its_classes():
-    save("g (float[1,64,16,24] x) => (float[1,20,16,24] logits) { logits = Conv(x, w) }", w=noise(20, 64, 1, 1))
+@pytest.mark.parametrize("order, axis", [([0, 1, 2, 3], 1), ([0, 2, 3, 1], 3)])
+def test_the_divergence_of_a_segmentation_is_over_its_classes(order, axis):
+    nodes = f"maps = Conv(x, w)  logits = Transpose<perm={order}>(maps)"
+    save(f"g (float[1,64,16,24] x) => (float[a,b,c,d] logits) {{ {nodes} }}", w=noise(20, 64, 1, 1))
     inputs = {"x": noise(1, 64, 16, 24, scale=0.3, seed=1)}
     report = smallest("--max-kl", 0.002, inputs=inputs)
     exact, small = (output(path, inputs) for path in ("m.onnx", "out.onnx"))
-    exact, small = (logits - np.log(np.exp(logits).sum(1, keepdims=True)) for logits in (exact, small))
-    by_pixel = (np.exp(exact) * (exact - small)).sum(1)
+    exact, small = (logits - np.log(np.exp(logits).sum(axis, keepdims=True)) for logits in (exact, small))
+    by_pixel = (np.exp(exact) * (exact - small)).sum(axis)
     assert by_pixel.mean() <= 0.002 and by_pixel.mean() == pytest.approx(report["kl"], rel=0.02)
 
 
@@ -365,3 +367,12 @@ def test_an_input_with_a_default_can_still_be_fed():
     inputs = {"x": noise(40, 64, seed=2)}
     smallest("--min-snr", 30, inputs=inputs)
     assert share_of_size() < 0.7 and decibels({**inputs, "a": matrix(3)}) > 28
+
+
+def test_the_scores_of_a_sigmoid_count_as_shares_of_their_sum():
+    save("g (float[n,64] x) => (float[n,64] y) { h = MatMul(x, w)  y = Sigmoid(h) }", w=3 * matrix(0))
+    inputs = {"x": noise(200, 64, seed=1)}
+    report = smallest("--max-kl", 0.001, inputs=inputs)
+    exact, small = (output(path, inputs) for path in ("m.onnx", "out.onnx"))
+    exact, small = (scores / scores.sum(1, keepdims=True) for scores in (exact, small))
+    assert report["kl"] == pytest.approx((exact * np.log(exact / small)).sum(1).mean(), rel=0.05)

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::score::{Choices, Target, decibels, is_named_as_logits, signal_to_noise};
+use super::score::{Choices, Target, class_axis, decibels, is_named_as_logits, signal_to_noise};
 use crate::{
     engine::{
         debugger::{Debugger, Unfinished},
@@ -103,11 +103,14 @@ impl RunOutput {
     ) -> Self {
         let equal = actual == Some(expected);
         let comparable = actual.filter(|actual| !equal && actual.shape() == expected.shape());
+        // Only its graph says where a map has its classes, so that is judged by invocation alone.
+        let axis =
+            class_axis(expected.shape(), None, name).filter(|_| is_named_as_logits(name) && expected.rank() <= 3);
         Self {
             name: name.into(),
             equal,
             snr: comparable.map(|actual| measure(expected, actual)),
-            choices: is_named_as_logits(name).then(|| Choices::of(expected, actual?)).flatten(),
+            choices: axis.and_then(|axis| Choices::of(expected, actual?, axis)),
             ..Self::default()
         }
     }

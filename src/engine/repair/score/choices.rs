@@ -6,8 +6,6 @@ use crate::tensor::{Tensor, compare::kl_divergence};
 
 /// How far from 1 the sum of a row of probabilities may be.
 const SUM_ROUNDING: f32 = 1e-3;
-/// A last axis that is this much longer than the others is no side of a map.
-const LEAST_VOCABULARY: usize = 1000;
 /// Where the two likeliest err by so much less than the row does, as under a sigmoid near 1, their own errors count.
 const QUIET_TOP: f64 = 10.0;
 
@@ -25,22 +23,6 @@ pub struct Choices {
 /// A graph says so in no other way: `logits`, `start_logits`, `pred_logits`.
 pub fn is_named_as_logits(output: &str) -> bool {
     output.to_lowercase().contains("logits")
-}
-
-/// The last, but for a map such as a segmentation's.
-/// ONNX has those with their classes second, and Keras with them last.
-pub fn class_axis(shape: &[usize]) -> Option<usize> {
-    let axis = match *shape {
-        [_, second, .., before_last, last] => {
-            // The sides of a map are more alike than a side and the number of classes.
-            let unlikeness = |a: usize, b: usize| a.max(b) as f64 / a.min(b) as f64;
-            let stands_out = unlikeness(before_last, last) > 2.0 * unlikeness(second, before_last);
-            let is_last = stands_out && (last < before_last || last >= LEAST_VOCABULARY);
-            if is_last { shape.len() - 1 } else { 1 }
-        }
-        _ => shape.len().checked_sub(1)?,
-    };
-    (shape[axis] > 1).then_some(axis)
 }
 
 fn likeliest(row: &[f32]) -> Option<usize> {
@@ -101,9 +83,8 @@ impl Choices {
         }
     }
 
-    /// The rows run along the axis of the classes. `None` if there are none, or if the shapes differ.
-    pub fn of(reference: &Tensor, other: &Tensor) -> Option<Self> {
-        let axis = class_axis(reference.shape())?;
+    /// The rows run along that axis. `None` if there are none, or if the shapes differ.
+    pub fn of(reference: &Tensor, other: &Tensor, axis: usize) -> Option<Self> {
         if reference.shape() != other.shape() || !reference.dtype().is_float() || reference.is_empty() {
             return None;
         }
@@ -118,6 +99,15 @@ impl Choices {
             sums += Self::of_row(reference, other);
         }
         Some(sums)
+    }
+
+    /// Of the scores of a sigmoid, each as its share of the row's sum.
+    pub fn of_scores(reference: &[f32], other: &[f32]) -> Self {
+        let [reference, other] = [reference, other].map(|row| {
+            let sum = row.iter().sum::<f32>().max(f32::MIN_POSITIVE);
+            Vec::from_iter(row.iter().map(|score| score / sum))
+        });
+        Self::of_row(&reference, &other)
     }
 
     /// The mean, in nats.
@@ -149,23 +139,6 @@ mod tests {
         let expected = 0.75 * (0.75f64 / 0.5).ln() + 0.25 * (0.25f64 / 0.5).ln();
         assert!((Choices::of_row(&[0.75, 0.25], &[0.5, 0.5]).kl() - expected).abs() < 1e-6);
         assert!((Choices::of_row(&[3f32.ln(), 0.0], &[0.0, 0.0]).kl() - expected).abs() < 1e-6);
-    }
-
-    #[test]
-    fn a_map_has_its_classes_second_unless_its_last_axis_stands_out() {
-        for second in [
-            [1, 21, 240, 320],
-            [1, 150, 128, 128],
-            [1, 19, 32, 128],
-            [1, 20, 16, 24],
-            [1, 32, 1, 1],
-        ] {
-            assert_eq!(class_axis(&second), Some(1), "{second:?}");
-        }
-        for last in [[1, 240, 320, 21], [1, 256, 256, 2], [2, 4, 9, 32_000]] {
-            assert_eq!(class_axis(&last), Some(3), "{last:?}");
-        }
-        assert_eq!(class_axis(&[1, 1, 64, 64]), None);
     }
 
     #[test]

@@ -6,12 +6,14 @@
 
 mod channels;
 mod choices;
+mod classes;
 mod masks;
 mod scorer;
 mod target;
 
 use channels::LEAST_CHANNEL;
 pub use choices::{Choices, is_named_as_logits};
+pub use classes::class_axis;
 pub use scorer::{Scorer, judged_outputs, signal_to_noise};
 use serde::Serialize;
 pub use target::{Target, agreement_text};

@@ -7,7 +7,8 @@ use rayon::prelude::*;
 use super::{
     Score,
     channels::{Layout, OutputSums},
-    choices::{Choices, class_axis, is_named_as_logits},
+    choices::{Choices, is_named_as_logits},
+    classes::class_axis,
     masks::{padding, unmask},
 };
 use crate::{
@@ -82,20 +83,27 @@ impl Scorer {
 
         let layout = Layout::of(shape);
         let width = shape.last().copied().unwrap_or(1);
-        let is_logits = is_named_as_logits(name) && class_axis(shape).is_some();
+        let axis = class_axis(shape, call.map(|call| &*call.graph), name).filter(|_| is_named_as_logits(name));
+        let is_logits = axis.is_some();
         let may_be_logits = shape.len() == 2 && width > 1 && call.is_some_and(|call| call.outputs.len() == 1);
         self.has_logits |= is_logits;
         let padding = call.and_then(|call| padding(call, shape)).unwrap_or_default();
         let is_map = shape.len() > 3;
-        if is_logits && is_map {
-            self.choices += Choices::of(reference, other).unwrap_or_default();
+        if is_map && let Some(axis) = axis {
+            self.choices += Choices::of(reference, other, axis).unwrap_or_default();
         }
         let (mut reference, mut other) = (reference.to_f32(), other.to_f32());
         let real_rows = (0..reference.len() / width).filter(|&row| padding.get(row) != Some(&true));
         let span = |row: usize| row * width..(row + 1) * width;
         if (is_logits && !is_map) || may_be_logits {
             let rows: Vec<_> = real_rows.clone().collect();
-            let of_row = |&row: &usize| Choices::of_row(&reference[span(row)], &other[span(row)]);
+            let are_scores = !is_logits && reference.iter().all(|score| (0.0..=1.0).contains(score));
+            let measure = if are_scores {
+                Choices::of_scores
+            } else {
+                Choices::of_row
+            };
+            let of_row = |&row: &usize| measure(&reference[span(row)], &other[span(row)]);
             let each: Vec<_> = rows.par_iter().map(of_row).collect();
             each.into_iter().for_each(|choices| self.choices += choices);
         }
