@@ -238,7 +238,7 @@ fn a_record_s_loop_is_checked_by_the_flag_and_by_the_key() {
             "the logits of 5 cached calls"
         } else {
             checked.fails("text/cache", &["fresh pass"]);
-            "off those of a fresh pass"
+            "the KV cache goes wrong at call"
         };
         Terminal::open_with(&[&record], (160, 48), &[])
             .see("a.run")

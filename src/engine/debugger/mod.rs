@@ -92,6 +92,8 @@ pub struct Debugger {
     /// The tick of the last stop, whose breakpoints have been seen.
     stopped_at: Option<u64>,
     overflows: BTreeMap<ComponentId, OverflowSearch>,
+    /// Whether `nonfinite` looks only at outputs, even under emulation.
+    pub ignores_overflows: bool,
 }
 
 impl Debugger {
@@ -108,6 +110,7 @@ impl Debugger {
             history_budget: None,
             stopped_at: None,
             overflows: BTreeMap::new(),
+            ignores_overflows: false,
         }
     }
 

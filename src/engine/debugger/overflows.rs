@@ -6,7 +6,7 @@ use crate::{engine::probe::Call, finding::Unchecked};
 impl Debugger {
     /// Says which value of the last invocation has overflowed, if one has.
     pub(super) fn overflow_inside(&mut self) -> Option<String> {
-        self.context().settings.emulation?;
+        self.context().settings.emulation.filter(|_| !self.ignores_overflows)?;
         let context = self.context().uncounted();
         let program = self.pipeline.program();
         let done = self.now.last.as_ref()?;

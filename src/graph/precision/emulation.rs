@@ -109,9 +109,9 @@ impl Emulation {
         Ok(Draft::with_proto(model, typed.rewrite(&self.precision_of(&typed))?).finish())
     }
 
-    /// The graph in float32, in which only the chosen ones of its 16-bit values are rounded. It must have no functions.
-    pub fn rounding_only(typed: &Typed, is_chosen: impl Fn(ValueId) -> bool) -> Result<Model, EmulationError> {
-        let mut precision = Self::declared(DType::F16).precision_of(typed);
+    /// As [`apply`](Self::apply), but only the chosen values are rounded. The graph must have no functions.
+    pub fn rounding_only(self, typed: &Typed, is_chosen: impl Fn(ValueId) -> bool) -> Result<Model, EmulationError> {
+        let mut precision = self.precision_of(typed);
         for (value, through) in precision.rounded.iter_mut_enumerated() {
             through.take_if(|_| !is_chosen(value));
         }

@@ -96,6 +96,7 @@ def wrong_tokens() -> Iterator[Case]:
 
 def healthy() -> Iterator[Case]:
     yield Case("healthy with a cache", ONE)
+    yield Case("healthy after a warm-up", replace(ONE, warms_up=True))
     yield Case("healthy without a cache", replace(ONE, rereads_text=True))
     yield Case("healthy left padding", replace(ABSOLUTE, lengths=BATCH.lengths))
     yield Case("healthy rotary positions that count padding", replace(BATCH, positions=counted_with_padding))

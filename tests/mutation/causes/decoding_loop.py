@@ -35,6 +35,11 @@ def empty_cache(session: ort.InferenceSession, rows: int) -> Arrays:
     return {port.name: np.zeros((rows, port.shape[1], 0, port.shape[3]), np.float32) for port in pasts}
 
 
+def blanked(call: Arrays) -> Arrays:
+    ones = ("input_ids", "attention_mask")
+    return {name: np.full_like(values, name in ones) for name, values in call.items()}
+
+
 @dataclass(frozen=True)
 class DecodingLoop:
     """With its defaults it continues one prompt rightly."""
@@ -54,6 +59,8 @@ class DecodingLoop:
     positions: Callable[[np.ndarray, int], np.ndarray] = counted
     choose: Callable[[np.ndarray, np.random.Generator], np.ndarray] = likeliest
     prompts: int = 1
+    warms_up: bool = False
+    """Whether it first tries the shapes of a few steps, with token 1 on a cache of zeros."""
     takes_turns: bool = False
     """Whether the calls of the prompts alternate, as in a server."""
 
@@ -62,7 +69,9 @@ class DecodingLoop:
         session = bench.session()
         loops = [list(self.decode(bench, session, tokenizer)) for _ in range(self.prompts)]
         groups = map(list, zip(*loops, strict=True)) if self.takes_turns else loops
-        return [bench.record([call for group in groups for call in group])]
+        calls = [call for group in groups for call in group]
+        dummies = [blanked(call) for call in calls[:3]] if self.warms_up else []
+        return [bench.record([*dummies, *calls])]
 
     def install(self, bench: Bench) -> Tokenizer:
         if self.family != "stories":

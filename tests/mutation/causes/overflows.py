@@ -42,6 +42,10 @@ def with_ban(gain: float, bench: Bench) -> Arguments:
     return [bench.model, *bench.input_flags({"x": bench.noise(3, 8)})]
 
 
+def under_emulation(nodes: str, gain: float, bench: Bench) -> Arguments:
+    return [*with_gain(nodes, gain, bench), "--emulate", "float16"]
+
+
 def in_later_calls(bench: Bench) -> Arguments:
     bench.write_model(LAYERS % NORM, before=bench.noise(8, 8), after=bench.noise(8, 8))
     return [bench.record([{"x": bench.noise(1, 8, scale=scale)} for scale in (1, 1000, 1000)])]
@@ -58,5 +62,10 @@ def cases() -> Iterator[Case]:
     yield Case("a norm beside a banned logit", partial(with_ban, 300), OVERFLOW)
     yield Case("a norm in later calls", in_later_calls, OVERFLOW)
     yield Case("healthy banned logit", partial(with_ban, 1))
+    plain_norm = (
+        "[fault] squares = Mul(a, a)  mean = ReduceMean(squares, features)  size = Sqrt(mean)  b = Div(a, size)"
+    )
+    yield Case("a float32 norm under emulation", partial(under_emulation, plain_norm, 300), OVERFLOW)
+    yield Case("healthy sigmoid under emulation", partial(under_emulation, SIGMOID, 5))
     yield Case("healthy norm", partial(with_gain, NORM, 1))
     yield Case("healthy sigmoid that saturates", partial(with_gain, SIGMOID, 5))

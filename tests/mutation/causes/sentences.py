@@ -77,6 +77,10 @@ def any_ids(random: np.random.Generator) -> np.ndarray:
     return random.integers(5, VOCABULARY_SIZE, (1, 24))
 
 
+def low_ids(random: np.random.Generator) -> np.ndarray:
+    return random.integers(5, VOCABULARY_SIZE // 4, (1, 24))
+
+
 def cases() -> Iterator[Case]:
     yield Case("no special tokens", of_ids(lambda ids: ids[1:-1]), TOKENS)
     yield Case("no end token", of_ids(lambda ids: ids[:-1]), TOKENS)
@@ -101,6 +105,7 @@ def cases() -> Iterator[Case]:
 
     yield Case("healthy after a warm-up with ones", SentenceProgram(warm_up=ones, prompt=str))
     yield Case("healthy after a warm-up with any ids", SentenceProgram(warm_up=any_ids))
+    yield Case("healthy after a warm-up with low ids", SentenceProgram(warm_up=low_ids))
     yield Case("healthy with its prompt", SentenceProgram(prompt=str))
     yield Case("healthy padded batch", SentenceProgram(lengths=(4, 9, 1)))
     yield Case("healthy pairs", SentenceProgram(lengths=(7, 3), is_pair=True))

@@ -58,12 +58,15 @@ class SoundProgram:
     is_big_endian: bool = False
     reads_as_integers: bool = False
     """Whether the floats' bytes are taken for 16-bit samples."""
+    warms_up: bool = False
+    """Whether a call with silence comes first."""
+    should_normalise: bool = False
     names_audio: bool = True
     """Whether `diagnose` gets the file with `--audio`."""
 
     def __call__(self, bench: Bench) -> Arguments:
         bench.write_model(LISTENER, filters=bench.noise(8, 1, 64, scale=0.3))
-        bench.write_json("preprocessor_config.json", PREPROCESSOR)
+        bench.write_json("preprocessor_config.json", PREPROCESSOR | {"do_normalize": self.should_normalise})
         frames = np.outer(speech(bench.random), [1, 0.7][: self.channels])
         frames = np.round(self.volume * FULL_SCALE * frames)
         write_wave(bench.folder / "sound.wav", frames)
@@ -73,7 +76,8 @@ class SoundProgram:
         samples = (frames.mean(1) if self.mixes_down else frames.ravel()).astype(np.float32)
         if self.reads_as_integers:
             samples = (samples.view(np.int16) / FULL_SCALE).astype(np.float32)
-        record = bench.record([{"input_values": chunk[None]} for chunk in np.split(samples, self.chunks)])
+        chunks = [np.zeros_like(samples)] * self.warms_up + np.split(samples, self.chunks)
+        record = bench.record([{"input_values": chunk[None]} for chunk in chunks])
         return [record, "--audio", bench.folder / "sound.wav"] if self.names_audio else [record]
 
 
@@ -81,6 +85,7 @@ def cases() -> Iterator[Case]:
     scale, rate, layout = (Cause(f"input/{rule}", port="input_values") for rule in ("scale", "rate", "layout"))
     yield Case("unscaled 16-bit samples", SoundProgram(divisor=1, names_audio=False), scale)
     yield Case("unscaled and quiet", SoundProgram(divisor=1, volume=0.05, names_audio=False), scale)
+    yield Case("not normalised, after silence", SoundProgram(warms_up=True, should_normalise=True), scale)
     yield Case("scaled twice", SoundProgram(divisor=FULL_SCALE**2), scale)
     yield Case("not resampled", SoundProgram(rate=FILE_RATE), rate)
     yield Case("at 8 kHz, in chunks", SoundProgram(rate=8000, chunks=20), rate)

@@ -8,6 +8,7 @@ mod observed;
 mod stand_ins;
 mod state_ports;
 mod token_call;
+pub mod warm_up;
 
 use std::{
     collections::HashMap,
@@ -37,7 +38,7 @@ use crate::{
         run::Invocation,
         runtime::llama,
     },
-    finding::Finding,
+    finding::{Finding, Unchecked},
     format::files::{has_extension, typed_path},
     graph::workflow::ComponentId,
     tensor::Tensor,
@@ -90,6 +91,8 @@ pub struct Case {
     /// `None` until the run is observed, and for what never runs.
     pub lab: Option<Lab>,
     pub calls: Rc<Vec<Observed>>,
+    /// The recorded calls that are not among those.
+    pub warm_up: Option<Unchecked>,
     /// How our own run ended. A record is not run.
     pub stop: Option<Stop>,
     /// Set if it would not start.
@@ -151,6 +154,7 @@ impl Case {
             origin,
             lab: None,
             calls: Rc::default(),
+            warm_up: None,
             stop: None,
             refusal: None,
             pipeline,
@@ -175,7 +179,9 @@ impl Case {
         let mut lab = Lab::new(debugger, self.question.request());
         lab.obstacle = self.obstacle(&lab);
         if let Some(record) = &self.opened.record {
-            self.calls = Observed::all_of(record, pipeline.program()).into();
+            let mut calls = Observed::all_of(record, pipeline.program());
+            self.warm_up = warm_up::take_out(&mut calls, &mut lab);
+            self.calls = calls.into();
             if lab.obstacle.is_none() {
                 lab.obstacle = lab.debugger.start(&self.request).err().map(|error| error.to_string());
             }
@@ -207,6 +213,8 @@ impl Case {
         let debugger = &mut lab.debugger;
         let samples = Samples::of(&self.request, &[], &*debugger.pipeline).map_err(DiagnosisError::usage)?;
         debugger.breakpoints.conditions = vec![Condition::nonfinite()];
+        // An examination of their own tells those that do harm.
+        debugger.ignores_overflows = true;
         let mut calls = Vec::new();
         for sample in samples.iter() {
             if let Err(error) = debugger.start(&sample.request) {
@@ -242,11 +250,18 @@ impl Case {
     }
 }
 
+fn has_nonfinite(tensor: &Tensor) -> bool {
+    tensor.has_floats() && tensor.newest().stats().nonfinite() > 0
+}
+
+/// Whether some value is NaN or an infinity that does not merely rule a class out.
+pub fn is_spoilt(outputs: &[Tensor]) -> bool {
+    outputs.iter().any(has_nonfinite) && !is_only_masked(outputs)
+}
+
 /// Whether all that is not finite is -inf among finite numbers, as in logits with some classes ruled out.
 pub fn is_only_masked(done: &[Tensor]) -> bool {
-    let mut unusual = done
-        .iter()
-        .filter(|tensor| tensor.has_floats() && tensor.newest().stats().nonfinite() > 0);
+    let mut unusual = done.iter().filter(|tensor| has_nonfinite(tensor));
     let is_masked = |tensor: &Tensor| {
         let mut is_masked = tensor.contiguous().stats().max.is_finite();
         tensor.for_each_f64(|value| is_masked &= value < f64::INFINITY);

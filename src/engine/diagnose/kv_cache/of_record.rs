@@ -10,7 +10,7 @@ use crate::{
         debugger::Debugger,
         diagnose::{
             Diagnosed, DiagnosisError, Report, Topic,
-            case::{Examined, Lab, Observed, Rank},
+            case::{Examined, Lab, Observed, Rank, warm_up},
         },
     },
     finding::{Checks, Printout, Verdict},
@@ -28,14 +28,19 @@ pub fn check(record: &Arc<Record>, replaying: &Debugger) -> Result<Diagnosed, Di
     let request = replaying.request();
     let mut lab = Lab::new(Debugger::new(replaying.pipeline.clone(), replaying.context().uncounted()), request);
     lab.obstacle = lab.debugger.start(request).err().map(|error| error.to_string());
-    let calls = Observed::all_of(record, replaying.program());
-    let examined = recorded::examine(&calls, &mut lab)?.unwrap_or_else(|| {
+    let mut calls = Observed::all_of(record, replaying.program());
+    let warm_up = warm_up::take_out(&mut calls, &mut lab);
+    let mut examined = recorded::examine(&calls, &mut lab)?.unwrap_or_else(|| {
         Examined::impossible(Rank::Cache, recorded::WHAT, "no recorded call reads token ids and a cache")
     });
 
+    examined.unchecked.extend(warm_up);
+
     let (verdict, reason) = examined.verdict();
-    let summary = match &verdict {
-        Verdict::Unchecked(_) => format!("the KV cache is unchecked: {reason}"),
+    let invocation = examined.findings.first().and_then(|finding| finding.scene.as_ref()?.invocation);
+    let summary = match (&verdict, invocation) {
+        (Verdict::Failed, Some(call)) => format!("the KV cache goes wrong at call {call}"),
+        (Verdict::Unchecked(_), _) => format!("the KV cache is unchecked: {reason}"),
         _ => reason,
     };
     let checks = Checks {
@@ -43,7 +48,6 @@ pub fn check(record: &Arc<Record>, replaying: &Debugger) -> Result<Diagnosed, Di
         failed: usize::from(verdict == Verdict::Failed),
         unchecked: examined.unchecked,
     };
-    let invocation = examined.findings.first().and_then(|finding| finding.scene.as_ref()?.invocation);
     let report = RecordedCache { summary: summary.clone(), invocation };
     Ok(Diagnosed {
         topic: Some(Topic::titled("checking the cache")),

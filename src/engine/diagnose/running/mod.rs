@@ -27,6 +27,7 @@ fn examine(case: &mut Case) -> Outcome {
     let mut examined = Examined::new(Rank::Run);
     if let Some(record) = &case.opened.record {
         recorded::examine(record, &case.calls, lab, &mut examined)?;
+        examined.unchecked.extend(case.warm_up.clone());
         return Ok(Some(examined));
     }
     let (Some(stop), None) = (&case.stop, &lab.obstacle) else {

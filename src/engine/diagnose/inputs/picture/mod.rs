@@ -59,8 +59,8 @@ struct Tally<'a> {
     /// Held back too: beside a picture that is framed rightly, a flip or another crop is an augmentation.
     reframed: Option<(&'a Observed, Suspicion)>,
     framed_rightly: usize,
-    /// Held back too: beside a real picture, random levels only warm the model up.
-    of_noise: Option<(&'a Observed, Suspicion)>,
+    /// Held back too: beside a real picture, noise or a ramp only warms the model up.
+    of_dummy: Option<(&'a Observed, Suspicion)>,
     has_real_picture: bool,
     /// Those that are black nearly all over.
     black: usize,
@@ -196,8 +196,8 @@ impl<'a> Tally<'a> {
             };
             self.hold_against(sources, &mut reading, &wanted);
             let is_by_range = self.count(&reading.scaling, preparation.as_ref().err());
-            let Reading { is_reframed, is_noise, .. } = reading;
-            self.has_real_picture |= !is_noise;
+            let Reading { is_reframed, is_dummy, .. } = reading;
+            self.has_real_picture |= !is_dummy;
             self.framed_rightly += usize::from(reading.order.is_some() && !is_reframed);
             self.black += usize::from(reading.is_black());
             self.first_call.get_or_insert(call);
@@ -217,12 +217,12 @@ impl<'a> Tally<'a> {
                 changes: Some(vec![(port.into(), right)]),
                 focus: Focus::Whole,
             };
-            if is_noise {
-                self.of_noise.get_or_insert((call, suspicion));
-            } else if is_only_by_range {
+            if is_only_by_range {
                 self.hold_back(call, suspicion);
             } else if is_only_reframed {
                 self.reframed.get_or_insert((call, suspicion));
+            } else if is_dummy {
+                self.of_dummy.get_or_insert((call, suspicion));
             } else if inquest.settle(call, suspicion)? {
                 self.has_failed = true;
                 break;
@@ -272,8 +272,13 @@ impl<'a> Tally<'a> {
     }
 
     fn conclude(mut self, inquest: &mut Inquest, port: &str, sources: &[Source]) -> Result<(), Cancelled> {
-        if let Some((call, suspicion)) = self.of_noise.take().filter(|_| !self.has_real_picture) {
-            self.has_failed |= inquest.settle(call, suspicion)?;
+        if let Some((call, suspicion)) = self.of_dummy.take() {
+            if self.has_real_picture {
+                let why = "it is no picture, so we take it for a warm-up";
+                inquest.examined.leave(format!("`{port}` in {}", call.title()), why);
+            } else {
+                self.has_failed |= inquest.settle(call, suspicion)?;
+            }
         }
         if let Some((call, suspicion)) = self.by_range.take() {
             self.doubt = Some("it is not made of 8-bit pixels, and is pale; give the picture with --image".into());

@@ -127,6 +127,17 @@ impl Planes {
         ]
     }
 
+    /// Whether nearly every step along a row is the one before, as in one colour or in numbers that count up.
+    pub fn is_ramp(&self) -> bool {
+        let rows = self.channels.iter().flat_map(|plane| plane.chunks_exact(self.width));
+        let is_bend = |three: &&[f32]| {
+            let (step, next) = (three[1] - three[0], three[2] - three[1]);
+            (next - step).abs() > 0.1 * step.abs()
+        };
+        let bends = rows.flat_map(|row| row.windows(3)).filter(is_bend).count();
+        bends * 50 < 3 * self.height * self.width
+    }
+
     /// Whether a pixel says nothing of its neighbours, as in the random numbers with which a program warms up.
     pub fn is_noise(&self) -> bool {
         let variance = |plane: &Vec<f32>| {

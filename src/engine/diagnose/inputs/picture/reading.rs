@@ -55,8 +55,8 @@ pub struct Reading {
     pub order: Option<Order>,
     /// Whether it is the original turned, or cropped otherwise than it should be.
     pub is_reframed: bool,
-    /// Whether it is random levels, with which a program may warm up.
-    pub is_noise: bool,
+    /// Whether it is noise, one colour or a ramp, with which a program may warm up.
+    pub is_dummy: bool,
 }
 
 impl Wanted<'_> {
@@ -109,6 +109,7 @@ impl Reading {
         }
         let scaling = Scaling::of(&planes, &lattice, right.as_ref());
         let is_noise = planes.is_noise();
+        let is_dummy = is_noise || planes.is_ramp();
         if is_noise && lattice.spacing().is_none() && !matches!(scaling, Scaling::Right) {
             return None;
         }
@@ -137,7 +138,7 @@ impl Reading {
             against_source: Vec::new(),
             order: None,
             is_reframed: false,
-            is_noise,
+            is_dummy,
         })
     }
 

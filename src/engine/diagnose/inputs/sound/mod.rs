@@ -102,7 +102,7 @@ pub fn judge(inquest: &mut Inquest) -> Result<(), Cancelled> {
             .leave("--audio", "no input holds samples, or the features of Whisper");
     }
     for ((_, port), (taken, calls)) in ports {
-        if judge_scale(inquest, port, &taken, &calls)? {
+        if judge_scale(inquest, port, &taken, &with_sound(port, &taken, &calls))? {
             continue;
         }
         let what = format!("the sample rate and channels of `{port}`");
@@ -119,6 +119,21 @@ pub fn judge(inquest: &mut Inquest) -> Result<(), Cancelled> {
 
 fn suspicion(mistake: Mistake, port: &str, right: Option<Tensor>) -> Suspicion {
     mistake.in_port(port, right.map(|right| vec![(port.to_owned(), right)]), Focus::Whole)
+}
+
+/// Beside a real sound, silence says nothing of the scale, and noise is a warm-up.
+fn with_sound<'a>(port: &str, taken: &Taken, calls: &[&'a Observed]) -> Vec<&'a Observed> {
+    let has_sound = |call: &&Observed| {
+        call.input(port).is_some_and(|tensor| {
+            let is_silent = tensor.is_empty() || tensor.stats().min == tensor.stats().max;
+            !is_silent && !scale::is_white_noise(&tensor.to_f32())
+        })
+    };
+    let real = match taken {
+        Taken::Samples(_) => calls.iter().copied().filter(has_sound).collect(),
+        Taken::Features(_) => Vec::new(),
+    };
+    if real.is_empty() { calls.to_vec() } else { real }
 }
 
 /// Gives whether there is an error.

@@ -6,7 +6,6 @@ mod mask;
 mod positions;
 mod prompt;
 mod vocabulary;
-mod warm_up;
 
 use std::collections::HashSet;
 
@@ -138,10 +137,9 @@ pub fn judge(inquest: &mut Inquest) -> Result<(), Cancelled> {
     let mut failed = HashSet::<ComponentId>::new();
     let mut judged = 0;
     let mut texts = Vec::new();
-    let warm_ups = warm_up::find(inquest);
     for call in inquest.calls {
         inquest.lab.check_cancelled()?;
-        if failed.contains(&call.component) || warm_ups.contains(&call.index) {
+        if failed.contains(&call.component) {
             continue;
         }
         let Some(tokens) = TokenCall::read(call, inquest.lab) else {

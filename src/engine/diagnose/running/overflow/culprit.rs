@@ -31,13 +31,14 @@ struct Experiment<'a> {
     lab: &'a mut Lab,
     call: &'a Observed,
     typed: Typed,
+    emulation: Emulation,
 }
 
 impl Experiment<'_> {
     fn rounding(&mut self, is_rounded: impl Fn(ValueId) -> bool) -> Result<NamedTensors, LabError> {
         let inputs = self.call.inputs().ok_or(LabError::NotKept)?;
         self.lab
-            .run_on(Emulation::rounding_only(&self.typed, is_rounded)?, self.call, &inputs)
+            .run_on(self.emulation.rounding_only(&self.typed, is_rounded)?, self.call, &inputs)
     }
 
     fn with_overflows(&mut self, overflows: &[Blame]) -> Result<NamedTensors, LabError> {
@@ -51,11 +52,17 @@ pub fn find<'a>(
     lab: &mut Lab,
     call: &Observed,
     graph: &Arc<Operators>,
+    emulation: Emulation,
     found: &'a PastRange,
 ) -> Result<Option<Culprit<'a>>, LabError> {
     let quantises = graph.nodes.keys().any(|node| graph.quantises(node));
     let rounding = if quantises { MAY_BE_ROUNDING } else { OTHER_PROVIDER };
-    let mut experiment = Experiment { lab, call, typed: Typed::as_written(graph) };
+    let mut experiment = Experiment {
+        lab,
+        call,
+        typed: Typed::as_written(graph),
+        emulation,
+    };
     let exact = experiment.rounding(|_| false)?;
     let harm_of = |spoilt: &NamedTensors| Harm::worst(&exact, spoilt).filter(|harm| harm.size > rounding);
 

@@ -60,7 +60,7 @@ impl Harm {
             let error = error_of(&reached, &spoilt);
             (!reached.is_empty()).then(|| Self {
                 output: output.into(),
-                size: error / spread_of(&reached),
+                size: error / spread_of(&reached, &exact[start..start + width]),
                 reached,
                 error,
             })
@@ -94,8 +94,15 @@ fn error_of(reached: &[(usize, f32)], values: &[f32]) -> f64 {
     distance.rms()
 }
 
-fn spread_of(reached: &[(usize, f32)]) -> f64 {
+/// A few small elements among ordinary ones count against the ordinary size, since rounding alone may double them.
+fn spread_of(reached: &[(usize, f32)], row: &[f32]) -> f64 {
+    let mut sizes = Vec::from_iter(row.iter().map(|value| value.abs()).filter(|&size| size < -BAN));
+    sizes.sort_unstable_by(f32::total_cmp);
+    let ordinary = sizes.get(sizes.len() / 2).map_or(0.0, |&median| f64::from(median));
     let exact = Tensor::from_f32(vec![reached.len()], reached.iter().map(|&(_, exact)| exact));
     let stats = exact.stats();
-    stats.deviation.max(LEAST_HALF_SPREAD * stats.mean.abs()).max(SMALL_FOR_HALVES)
+    stats
+        .deviation
+        .max(LEAST_HALF_SPREAD * stats.mean.abs().max(ordinary))
+        .max(SMALL_FOR_HALVES)
 }

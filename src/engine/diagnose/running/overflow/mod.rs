@@ -17,7 +17,7 @@ use crate::{
         context::{Cancelled, Context, Settings},
         debugger::rules::RUN_NONFINITE,
         diagnose::case::{
-            Case, Examination, Examined, Form, Lab, LabError, Observed, Origin, Outcome, Rank, is_only_masked,
+            Case, Examination, Examined, Form, Lab, LabError, Observed, Origin, Outcome, Rank, is_spoilt,
         },
         probe::{Blame, Call, OverflowSearch, PastRange, as_taken},
     },
@@ -36,6 +36,9 @@ const HELP: &str = "keep it in float32; `repair MODEL --to float16` writes a mod
 struct Subject {
     /// With its functions inlined, since a value in one cannot be rounded by itself.
     graph: Arc<Operators>,
+    /// How it is rounded, and a context that does so.
+    emulation: Emulation,
+    emulating: Context,
     search: OverflowSearch,
     /// How many of its calls have had their overflows tried.
     tried: usize,
@@ -43,7 +46,6 @@ struct Subject {
 
 struct Examiner<'a> {
     lab: &'a mut Lab,
-    emulating: Context,
     subjects: HashMap<ComponentId, Subject>,
     examined: Examined,
     sound_calls: usize,
@@ -54,16 +56,12 @@ fn examine(case: &mut Case) -> Outcome {
         return Ok(None);
     };
     let takes_every_call = lab.context().settings.emulation.is_some();
-    // Our own run has looked into each of its calls then.
-    if takes_every_call && case.opened.record.is_none() {
-        return Ok(None);
-    }
     let firsts = Case::first_calls(&case.calls, 1);
-    let of_half_graphs = firsts
+    let of_rounded_graphs = firsts
         .iter()
-        .filter(|call| lab.graph(call).is_some_and(|graph| has_halves(&graph)));
+        .filter(|call| lab.graph(call).is_some_and(|graph| takes_every_call || has_halves(&graph)));
     let mut calls = Vec::new();
-    for first in of_half_graphs {
+    for first in of_rounded_graphs {
         let is_own = |call: &&Observed| call.component == first.component && !call.has_failed();
         let own = Vec::from_iter(case.calls.iter().filter(is_own));
         calls.extend(if takes_every_call { own } else { likeliest(&own) });
@@ -96,34 +94,44 @@ fn likeliest<'a>(calls: &[&'a Observed]) -> Vec<&'a Observed> {
     chosen
 }
 
-fn has_nonfinite_answer(outputs: &NamedTensors) -> bool {
-    let tensors = Vec::from_iter(outputs.iter().map(|(_, tensor)| tensor.clone()));
-    let is_nonfinite = tensors
-        .iter()
-        .any(|tensor| tensor.has_floats() && tensor.stats().nonfinite() > 0);
-    is_nonfinite && !is_only_masked(&tensors)
-}
-
 impl Subject {
+    /// Without `--emulate`, only the values that the graph has in float16 are rounded.
+    fn of(call: &Observed, lab: &Lab) -> Result<Self, LabError> {
+        let settings = lab
+            .context()
+            .settings
+            .sparing_float32(lab.program().is_auxiliary(call.component));
+        let emulation = settings.emulation.unwrap_or(Emulation::declared(DType::F16));
+        let settings = Settings {
+            provider: "cpu".into(),
+            emulation: Some(emulation),
+            ..settings
+        };
+        Ok(Self {
+            graph: lab.graph(call).ok_or(LabError::NoGraph)?.without_functions()?,
+            emulation,
+            emulating: lab.context().with_settings(settings),
+            search: OverflowSearch::default(),
+            tried: 0,
+        })
+    }
+
     /// `None` if no value is out of range.
-    fn search(&mut self, call: &Observed, inputs: &NamedTensors, emulating: &Context) -> Option<PastRange> {
+    fn search(&mut self, call: &Observed, inputs: &NamedTensors) -> Option<PastRange> {
         let graph = &self.graph;
         let taken = inputs.iter().map(|(name, tensor)| (&**name, as_taken(graph, name, tensor)));
-        let found = self.search.find_all(&Call::new(call.title(), graph, taken), emulating).ok()?;
+        let found = self
+            .search
+            .find_all(&Call::new(call.title(), graph, taken), &self.emulating)
+            .ok()?;
         (!found.overflows.is_empty() || found.underflow.is_some()).then_some(found)
     }
 }
 
 impl<'a> Examiner<'a> {
     fn new(lab: &'a mut Lab) -> Self {
-        let emulating = lab.context().with_settings(Settings {
-            provider: "cpu".into(),
-            emulation: Some(Emulation::declared(DType::F16)),
-            ..lab.context().settings.clone()
-        });
         Self {
             lab,
-            emulating,
             subjects: HashMap::new(),
             examined: Examined::new(Rank::Overflow),
             sound_calls: 0,
@@ -145,7 +153,7 @@ impl<'a> Examiner<'a> {
         self.examined.unchecked.extend(unprobed);
         if self.examined.findings.is_empty() && self.examined.unchecked.is_empty() && self.sound_calls > 0 {
             let calls = counted(self.sound_calls, "call");
-            self.examined.pass(format!("no float16 overflow changes an output, in {calls}"));
+            self.examined.pass(format!("no overflow changes an output, in {calls}"));
         }
         Ok(self.examined)
     }
@@ -154,24 +162,23 @@ impl<'a> Examiner<'a> {
         let inputs = call.inputs().ok_or(LabError::NotKept)?;
         let here = self.lab.run(Form::AsItIs, call, &inputs)?;
         // The examination of the run names the node of what shows here.
-        if has_nonfinite_answer(&here) {
+        if is_spoilt(&Vec::from_iter(here.iter().map(|(_, tensor)| tensor.clone()))) {
             return Ok(());
         }
         if !self.subjects.contains_key(&call.component) {
-            let graph = self.lab.graph(call).ok_or(LabError::NoGraph)?.without_functions()?;
-            let subject = Subject { graph, search: OverflowSearch::default(), tried: 0 };
+            let subject = Subject::of(call, self.lab)?;
             self.subjects.insert(call.component, subject);
         }
         let subject = self.subjects.get_mut(&call.component).expect("it was just put in");
-        let graph = subject.graph.clone();
-        if let Some(found) = subject.search(call, &inputs, &self.emulating) {
+        let (graph, emulation) = (subject.graph.clone(), subject.emulation);
+        if let Some(found) = subject.search(call, &inputs) {
             if subject.tried == MOST_TRIED && !call.has_nan_output() {
                 let why = format!("values overflow in them, and what that does was tried in only {MOST_TRIED}");
                 self.examined.leave(format!("the later calls of {}", call.name), why);
                 return Ok(());
             }
             subject.tried = MOST_TRIED.min(subject.tried + 1);
-            self.report(call, &graph, &found, &here)?;
+            self.report(call, &graph, emulation, &found, &here)?;
         }
         self.sound_calls += 1;
         Ok(())
@@ -182,6 +189,7 @@ impl<'a> Examiner<'a> {
         &mut self,
         call: &Observed,
         graph: &Arc<Operators>,
+        emulation: Emulation,
         found: &PastRange,
         here: &NamedTensors,
     ) -> Result<(), LabError> {
@@ -198,7 +206,7 @@ impl<'a> Examiner<'a> {
             self.examined.findings.extend(first.map(|blame| finding_of(blame).lowered()));
             return Ok(());
         }
-        let Some(Culprit { blame, harm, cure }) = culprit::find(self.lab, call, graph, found)? else {
+        let Some(Culprit { blame, harm, cure }) = culprit::find(self.lab, call, graph, emulation, found)? else {
             return Ok(());
         };
         let finding = if harm.shows_in(&call.outputs()) {
