@@ -23,7 +23,7 @@ def checked(body, status):
 
 def test_two_texts_of_one_length_that_take_turns():
     body = """
-        first, second = step([5, 6, 7], empty), step([9, 8, 7], empty)
+        first, second = step([50, 6, 17], empty), step([90, 8, 17], empty)
         for token in range(20, 24):
             first, second = step([token], first), step([token + 10], second)"""
     assert harness.rules(checked(body, 0)) == []
@@ -32,7 +32,7 @@ def test_two_texts_of_one_length_that_take_turns():
 def test_a_fault_in_the_second_loop():
     body = """
         for sign in (1, -1):
-            cache = step([5, 6, 7], empty)
+            cache = step([50, 6, 17], empty)
             for token in range(20, 24):
                 cache = step([token], [sign * layer for layer in cache])"""
     report = checked(body, 1)
@@ -41,7 +41,7 @@ def test_a_fault_in_the_second_loop():
 
 def test_calls_that_go_on_from_no_loop_are_unchecked():
     body = """
-        cache = step([5, 6, 7], empty)
+        cache = step([50, 6, 17], empty)
         for token in range(20, 24):
             step([token], cache)"""
     report = checked(body, 1)
