@@ -50,6 +50,17 @@ impl SlowModel {
         terminal.see("slow.onnx").see("opening").see("q quit");
         terminal
     }
+
+    /// The keys are pressed while the file is still being read.
+    fn open_typing(&self, keys: &str) -> Terminal {
+        let mut terminal = self.open(&[]);
+        let at_first = terminal.text();
+        terminal
+            .press(keys)
+            .until("the next second", |terminal| terminal.text() != at_first);
+        self.release();
+        terminal
+    }
 }
 
 #[test]
@@ -62,14 +73,7 @@ fn the_first_frame_does_not_wait_for_the_file() {
 
 #[test]
 fn keys_that_are_typed_meanwhile_are_kept_and_a_q_in_a_search_does_not_quit() {
-    let slow = SlowModel::new();
-    let mut terminal = slow.open(&[]);
-    let at_first = terminal.text();
-    terminal
-        .press("/to_q")
-        .until("the next second", |terminal| terminal.text() != at_first);
-    slow.release();
-    terminal.see("/to_q");
+    SlowModel::new().open_typing("/to_q").see("/to_q");
 }
 
 #[test]
@@ -95,12 +99,5 @@ fn an_error_that_is_found_late_is_printed_on_a_restored_terminal() {
 
 #[test]
 fn a_filter_that_is_typed_before_the_census_ends_waits_for_it() {
-    let slow = SlowModel::new();
-    let mut terminal = slow.open(&[]);
-    let at_first = terminal.text();
-    terminal
-        .press(":filter symbolic\r")
-        .until("the next second", |terminal| terminal.text() != at_first);
-    slow.release();
-    terminal.see(", only symbolic");
+    SlowModel::new().open_typing(":filter symbolic\r").see(", only symbolic");
 }

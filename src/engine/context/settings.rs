@@ -72,13 +72,13 @@ impl Settings {
         Self { emulation, ..self.clone() }
     }
 
+    pub fn on_cpu(&self, emulation: Option<Emulation>) -> Self {
+        Self { provider: "cpu".into(), emulation, ..self.clone() }
+    }
+
     /// For an [unrounded](crate::graph::precision::unrounded) graph, so that no rounding comes back.
     pub fn without_rounding(&self) -> Self {
-        let mut settings = Self {
-            provider: "cpu".into(),
-            emulation: None,
-            ..self.clone()
-        };
+        let mut settings = self.on_cpu(None);
         settings.disabled_optimizers.push(QUANTISING_OPTIMISER.into());
         settings
     }

@@ -248,6 +248,10 @@ impl Plan {
         self.outputs.binary_search_by(|slot| (*slot.name).cmp(name)).ok()
     }
 
+    pub fn has_cache(&self) -> bool {
+        self.values.iter().any(|value| value.is_cache)
+    }
+
     pub fn component_named(&self, name: &str) -> Option<ComponentId> {
         self.components.binary_search_by(|(other, _)| (**other).cmp(name)).ok()
     }

@@ -28,6 +28,9 @@ impl Tolerance {
 /// The relative error of a statistic that has been written as JSON and read again.
 pub const RECORDED_STATISTIC: f64 = 4.0 * f64::EPSILON;
 
+/// A number this low may be a masked logit. Counted as signal, it would drown the error of all the others.
+pub const MASKED_LOGIT: f32 = -9e3;
+
 /// How far apart the numbers of a float type lie, and how many such units in the last place are only rounding.
 #[derive(Clone, Copy)]
 pub(super) struct Spacing {

@@ -110,6 +110,14 @@ impl Examined {
         (!is_idle).then_some(self)
     }
 
+    /// It counts as one check.
+    pub fn count_in(&self, checks: &mut Checks) {
+        let (verdict, _) = self.verdict();
+        checks.passed += usize::from(verdict == Verdict::Passed);
+        checks.failed += usize::from(verdict == Verdict::Failed);
+        checks.unchecked.extend_from_slice(&self.unchecked);
+    }
+
     /// With the reason for it.
     pub fn verdict(&self) -> (Verdict, String) {
         if self.has_failed() {

@@ -9,7 +9,7 @@ use std::{
 use super::Observed;
 use crate::{
     engine::{
-        context::{Cancelled, Context, Settings},
+        context::{Cancelled, Context},
         debugger::Debugger,
         pipeline::{Expected, Request},
         probe::{Call, as_taken},
@@ -175,11 +175,7 @@ impl Lab {
 
     /// The same on the CPU, with a model that has that graph's ports. Its session is not kept.
     pub fn run_on(&mut self, model: Model, call: &Observed, inputs: &NamedTensors) -> Result<NamedTensors, LabError> {
-        let context = self.context().with_settings(Settings {
-            provider: "cpu".into(),
-            emulation: None,
-            ..self.context().settings.clone()
-        });
+        let context = self.context().with_settings(self.context().settings.on_cpu(None));
         let mut sessions = Sessions::new(self.program().clone(), context);
         sessions.substitute(call.component, model.into());
         self.feed(Form::AsItIs, call, inputs)?.run_in(&mut sessions)

@@ -62,9 +62,7 @@ impl Causes {
         let mut rows = Vec::new();
         for (name, examined) in all {
             let (verdict, reason) = examined.verdict();
-            checks.passed += usize::from(verdict == Verdict::Passed);
-            checks.failed += usize::from(verdict == Verdict::Failed);
-            checks.unchecked.extend_from_slice(&examined.unchecked);
+            examined.count_in(&mut checks);
             rows.push(Row { name, verdict, reason });
         }
         let findings = ranking::ranked(all.iter().map(|(_, examined)| examined));

@@ -42,8 +42,7 @@ static ABOUT: About = About {
 };
 
 fn may_decode(pipeline: &dyn Pipeline) -> bool {
-    let has_cache = || pipeline.program().plan.values.iter().any(|value| value.is_cache);
-    pipeline.as_token_generator().is_some() || (pipeline.as_replay().is_some() && has_cache())
+    pipeline.as_token_generator().is_some() || (pipeline.as_replay().is_some() && pipeline.program().plan.has_cache())
 }
 
 pub struct KvCache;

@@ -38,7 +38,7 @@ fn check_cache(
     generator: &dyn TokenGenerator,
     cached: &Generated,
 ) -> Result<CacheCheck, Cancelled> {
-    if !generator.program().plan.values.iter().any(|value| value.is_cache) {
+    if !generator.program().plan.has_cache() {
         return Ok(CacheCheck::unchecked("the decoder takes none"));
     }
     if cached.len() < 2 {

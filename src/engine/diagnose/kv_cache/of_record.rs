@@ -43,11 +43,8 @@ pub fn check(record: &Arc<Record>, replaying: &Debugger) -> Result<Diagnosed, Di
         (Verdict::Unchecked(_), _) => format!("the KV cache is unchecked: {reason}"),
         _ => reason,
     };
-    let checks = Checks {
-        passed: usize::from(verdict == Verdict::Passed),
-        failed: usize::from(verdict == Verdict::Failed),
-        unchecked: examined.unchecked,
-    };
+    let mut checks = Checks::default();
+    examined.count_in(&mut checks);
     let report = RecordedCache { summary: summary.clone(), invocation };
     Ok(Diagnosed {
         topic: Some(Topic::titled("checking the cache")),

@@ -24,6 +24,7 @@ use crate::{
 const LONGEST_TEXT: usize = 512;
 /// Each costs two passes over its text.
 const MOST_LOOPS: usize = 4;
+/// Each call is held against all that are open, so a long record must not open them without end.
 const MOST_OPEN_LOOPS: usize = 64;
 pub const WHAT: &str = "the KV cache";
 

@@ -92,7 +92,7 @@ fn next_inputs(ports: &Ports, generation: &Generation) -> Result<Outputs, RunErr
     let sequence = tokens(ports, "sequence")?.appended(token, 1);
     let mask = tokens(ports, "attention_mask")?.appended(&row(&[1]), 1);
     let is_unfinished = !ids(ports, "token")?.iter().any(|id| generation.end_tokens.contains(id));
-    let has_cache = ports.program.plan.values.iter().any(|value| value.is_cache);
+    let has_cache = ports.program.plan.has_cache();
     let fresh = if has_cache { token } else { &sequence };
     Ok(decoder_inputs(sequence.clone(), fresh.clone(), mask, is_unfinished))
 }

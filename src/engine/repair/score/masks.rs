@@ -1,10 +1,8 @@
 //! The elements of an output that mean nothing: masked logits, and the rows of padding.
 
-use crate::engine::probe::Call;
+use crate::{engine::probe::Call, tensor::compare::tolerance::MASKED_LOGIT};
 
 const MASK_INPUT: &str = "attention_mask";
-/// A number this low may be a masked logit. Counted as signal, it would drown the error of all the others.
-const MASKED: f32 = -9e3;
 /// A masked logit is at least so many times as large as the likeliest.
 const MASKED_RATIO: f32 = 20.0;
 /// The share by which two models may differ in the number that they mask with.
@@ -13,7 +11,7 @@ const MASK_ROUNDING: f32 = 1e-3;
 /// Puts 0 in both where they agree that an element is masked.
 pub fn unmask(reference: &mut [f32], other: &mut [f32]) {
     let highest = reference.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-    let threshold = MASKED.min(-highest.abs() * MASKED_RATIO);
+    let threshold = MASKED_LOGIT.min(-highest.abs() * MASKED_RATIO);
     let agree = |reference: f32, other: f32| reference == other || (other / reference - 1.0).abs() < MASK_ROUNDING;
     for (reference, other) in reference.iter_mut().zip(other) {
         if *reference <= threshold && agree(*reference, *other) {

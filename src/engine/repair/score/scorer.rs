@@ -83,7 +83,9 @@ impl Scorer {
 
         let layout = Layout::of(shape);
         let width = shape.last().copied().unwrap_or(1);
-        let axis = class_axis(shape, call.map(|call| &*call.graph), name).filter(|_| is_named_as_logits(name));
+        let axis = is_named_as_logits(name)
+            .then(|| class_axis(shape, call.map(|call| &*call.graph), name))
+            .flatten();
         let is_logits = axis.is_some();
         let may_be_logits = shape.len() == 2 && width > 1 && call.is_some_and(|call| call.outputs.len() == 1);
         self.has_logits |= is_logits;

@@ -312,14 +312,15 @@ impl<'a> Tally<'a> {
         let pictures = counted(self.pictures, "picture");
         // A wrong stride shears a picture, which only the original shows.
         let is_lost = !sources.is_empty() && self.found_in_source == 0;
-        let layout = if is_lost { "" } else { ", layout" };
         match self.doubt {
             // One picture that is scaled rightly vouches for the arithmetic.
             Some(why) if self.scaled_rightly == 0 => {
-                examined.pass(format!("the byte order{} of `{port}`, in {pictures}", layout.replace(',', " and")));
+                let sound = if is_lost { "byte order" } else { "byte order and layout" };
+                examined.pass(format!("the {sound} of `{port}`, in {pictures}"));
                 examined.leave(format!("the normalisation of `{port}`"), why);
             }
-            _ => examined.pass(format!("the byte order{layout} and normalisation of `{port}`, in {pictures}")),
+            _ if is_lost => examined.pass(format!("the byte order and normalisation of `{port}`, in {pictures}")),
+            _ => examined.pass(format!("the byte order, layout and normalisation of `{port}`, in {pictures}")),
         }
         let what = format!("the channel order, crop and flip of `{port}`");
         let Some(Source { name, .. }) = sources.first() else {

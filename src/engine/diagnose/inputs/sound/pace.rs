@@ -260,15 +260,15 @@ impl Original {
                 "one channel",
             ));
         }
+        let own_rate = self.sound.rate as usize;
         // A resampler's delay hides the halves, and then only the length tells.
-        let is_twice_as_long = pace.rate == 2 * self.sound.rate as usize && heard.rate() != Some(pace.rate);
+        let is_twice_as_long = pace.rate == 2 * own_rate && heard.rate() != Some(pace.rate);
         if pace.is_split || (is_twice_as_long && !pace.has_its_samples) {
             let message =
                 format!("`{port}` has two values for each sample of {name}, as if read as a type half as wide");
             let help = "read the samples as the type that the file or the decoder gives";
             return Some(Mistake::evident(&INPUT_BYTES, message, help, "the samples read whole"));
         }
-        let own_rate = self.sound.rate as usize;
         if heard.rate() == Some(own_rate) && 2 * pace.rate == own_rate {
             let message =
                 format!("`{port}` has only every second sample of {name}, whose {own_rate} Hz the model takes");

@@ -6,6 +6,7 @@ use super::harm::Harm;
 use crate::{
     engine::{
         diagnose::case::{Contrast, Focus, Lab, LabError, Observed},
+        minimise::least,
         probe::{Blame, PastRange},
     },
     graph::{
@@ -30,15 +31,15 @@ pub struct Culprit<'a> {
 struct Experiment<'a> {
     lab: &'a mut Lab,
     call: &'a Observed,
+    inputs: NamedTensors,
     typed: Typed,
     emulation: Emulation,
 }
 
 impl Experiment<'_> {
     fn rounding(&mut self, is_rounded: impl Fn(ValueId) -> bool) -> Result<NamedTensors, LabError> {
-        let inputs = self.call.inputs().ok_or(LabError::NotKept)?;
         self.lab
-            .run_on(self.emulation.rounding_only(&self.typed, is_rounded)?, self.call, &inputs)
+            .run_on(self.emulation.rounding_only(&self.typed, is_rounded)?, self.call, &self.inputs)
     }
 
     fn with_overflows(&mut self, overflows: &[Blame]) -> Result<NamedTensors, LabError> {
@@ -60,6 +61,7 @@ pub fn find<'a>(
     let mut experiment = Experiment {
         lab,
         call,
+        inputs: call.inputs().ok_or(LabError::NotKept)?,
         typed: Typed::as_written(graph),
         emulation,
     };
@@ -69,15 +71,8 @@ pub fn find<'a>(
     let overflows = &found.overflows;
     let mut spoilt = experiment.with_overflows(overflows)?;
     let blame = if harm_of(&spoilt).is_some() {
-        let (mut harmless, mut harmful) = (0, overflows.len());
-        while harmless + 1 < harmful {
-            let count = harmless.midpoint(harmful);
-            match harm_of(&experiment.with_overflows(&overflows[..count])?) {
-                Some(_) => harmful = count,
-                None => harmless = count,
-            }
-        }
-        overflows.get(harmless)
+        let does_harm = |count| Ok::<_, LabError>(harm_of(&experiment.with_overflows(&overflows[..count])?).is_some());
+        overflows[..least(1..overflows.len(), does_harm)?].last()
     } else if found.underflow.is_some() {
         // Any value before the division may have become the 0.
         spoilt = experiment.rounding(|_| true)?;

@@ -9,13 +9,13 @@ use crate::{
         Distance, NamedTensors, Tensor,
         compare::{
             is_same_number,
-            tolerance::cause::{LEAST_HALF_SPREAD, SHARE_OF_OVERFLOW, SMALL_FOR_HALVES},
+            tolerance::{
+                MASKED_LOGIT,
+                cause::{LEAST_HALF_SPREAD, SHARE_OF_OVERFLOW, SMALL_FOR_HALVES},
+            },
         },
     },
 };
-
-/// A logit below this only rules its class out, however low it is.
-const BAN: f32 = -9e3;
 
 /// In one row of one output.
 pub struct Harm {
@@ -51,7 +51,7 @@ impl Harm {
         let width = exact.len() / if exact.rank() > 1 { exact.shape()[0] } else { 1 };
         let [exact, spoilt] = [exact, spoilt].map(Tensor::to_f32);
         let is_reached = |&place: &usize| {
-            let is_ban = exact[place] < BAN && spoilt[place] < BAN;
+            let is_ban = exact[place] < MASKED_LOGIT && spoilt[place] < MASKED_LOGIT;
             !is_ban && !is_same_number(exact[place].into(), spoilt[place].into())
         };
         let of_row = |start: usize| {
@@ -96,7 +96,7 @@ fn error_of(reached: &[(usize, f32)], values: &[f32]) -> f64 {
 
 /// A few small elements among ordinary ones count against the ordinary size, since rounding alone may double them.
 fn spread_of(reached: &[(usize, f32)], row: &[f32]) -> f64 {
-    let mut sizes = Vec::from_iter(row.iter().map(|value| value.abs()).filter(|&size| size < -BAN));
+    let mut sizes = Vec::from_iter(row.iter().map(|value| value.abs()).filter(|&size| size < -MASKED_LOGIT));
     sizes.sort_unstable_by(f32::total_cmp);
     let ordinary = sizes.get(sizes.len() / 2).map_or(0.0, |&median| f64::from(median));
     let exact = Tensor::from_f32(vec![reached.len()], reached.iter().map(|&(_, exact)| exact));

@@ -8,13 +8,16 @@
 mod culprit;
 mod harm;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    sync::Arc,
+};
 
 use culprit::Culprit;
 
 use crate::{
     engine::{
-        context::{Cancelled, Context, Settings},
+        context::{Cancelled, Context},
         debugger::rules::RUN_NONFINITE,
         diagnose::case::{
             Case, Examination, Examined, Form, Lab, LabError, Observed, Origin, Outcome, Rank, is_spoilt,
@@ -102,15 +105,10 @@ impl Subject {
             .settings
             .sparing_float32(lab.program().is_auxiliary(call.component));
         let emulation = settings.emulation.unwrap_or(Emulation::declared(DType::F16));
-        let settings = Settings {
-            provider: "cpu".into(),
-            emulation: Some(emulation),
-            ..settings
-        };
         Ok(Self {
             graph: lab.graph(call).ok_or(LabError::NoGraph)?.without_functions()?,
             emulation,
-            emulating: lab.context().with_settings(settings),
+            emulating: lab.context().with_settings(settings.on_cpu(Some(emulation))),
             search: OverflowSearch::default(),
             tried: 0,
         })
@@ -165,19 +163,18 @@ impl<'a> Examiner<'a> {
         if is_spoilt(&Vec::from_iter(here.iter().map(|(_, tensor)| tensor.clone()))) {
             return Ok(());
         }
-        if !self.subjects.contains_key(&call.component) {
-            let subject = Subject::of(call, self.lab)?;
-            self.subjects.insert(call.component, subject);
-        }
-        let subject = self.subjects.get_mut(&call.component).expect("it was just put in");
+        let subject = match self.subjects.entry(call.component) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => place.insert(Subject::of(call, self.lab)?),
+        };
         let (graph, emulation) = (subject.graph.clone(), subject.emulation);
         if let Some(found) = subject.search(call, &inputs) {
-            if subject.tried == MOST_TRIED && !call.has_nan_output() {
+            if subject.tried >= MOST_TRIED && !call.has_nan_output() {
                 let why = format!("values overflow in them, and what that does was tried in only {MOST_TRIED}");
                 self.examined.leave(format!("the later calls of {}", call.name), why);
                 return Ok(());
             }
-            subject.tried = MOST_TRIED.min(subject.tried + 1);
+            subject.tried += 1;
             self.report(call, &graph, emulation, &found, &here)?;
         }
         self.sound_calls += 1;
